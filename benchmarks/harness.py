@@ -1,0 +1,63 @@
+"""Shared by the benchmarks: data, timing side by side, and the table."""
+
+import os
+import platform
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+# Long enough for one BLAS pool's idle threads to stop spinning before the other's start.
+SETTLE = 0.15
+
+
+def correlated(rows: int, width: int, *, flat: bool = False, seed: int = 0) -> Any:
+    """Rows whose variances fall as 1/i along random axes; or plain noise, the hardest to solve."""
+    random = np.random.default_rng(seed)
+    if flat:
+        return random.standard_normal((rows, width)) + 5
+    rank = min(width, 1000)
+    axes = np.linalg.qr(random.standard_normal((width, rank)))[0].T
+    return random.standard_normal((rows, rank)) / np.sqrt(np.arange(1, rank + 1)) @ axes + 5
+
+
+def batches(rows: Any, size: int) -> list[Any]:
+    return [rows[start : start + size] for start in range(0, rows.shape[0], size)]
+
+
+def race(*jobs: Callable[[], object], repeats: int = 3) -> list[float]:
+    """Each job's best time. The jobs take turns, so a slow spell of the machine hits all alike."""
+    best = [float("inf")] * len(jobs)
+    for _ in range(repeats):
+        for index, job in enumerate(jobs):
+            time.sleep(SETTLE)
+            start = time.perf_counter()
+            job()
+            best[index] = min(best[index], time.perf_counter() - start)
+    return best
+
+
+def row(*cells: object) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def table(title: str, *columns: str) -> None:
+    print(f"\n{title}\n")
+    row(*columns)
+    print("|---" * len(columns) + "|")
+
+
+def main(sections: dict[str, Callable[[], None]]) -> None:
+    """Runs the sections named on the command line, with default threads and then with one."""
+    names = [name for name in sys.argv[1:] if not name.startswith("--")] or list(sections)
+    single = os.environ.get("OPENBLAS_NUM_THREADS") == "1"
+    threads = "one thread" if single else "default threads"
+    print(f"\n## {threads}, {os.cpu_count()} cores, Python {platform.python_version()}", flush=True)
+    for name in names:
+        sections[name]()
+    if not single and "--default-threads" not in sys.argv:
+        one = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "POLARS_MAX_THREADS"), "1")
+        subprocess.run([sys.executable, *sys.argv], env=os.environ | one, check=True)

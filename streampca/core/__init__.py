@@ -1,0 +1,1 @@
+"""Summaries, solving, the estimators and saving. Needs numpy and scipy only."""

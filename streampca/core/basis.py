@@ -1,0 +1,207 @@
+"""A solved summary. It never changes, so any thread may project on it."""
+
+import warnings
+from dataclasses import dataclass, fields
+from functools import cached_property
+
+import numpy as np
+
+from streampca.core import align
+from streampca.core.errors import StreamPCAWarning
+from streampca.core.holes import FactorModel, FullModel
+from streampca.core.mean import Mean, degrees_of_freedom
+from streampca.core.options import MAX_SKETCHED_SHARE, Options
+from streampca.core.rows import Array, Rows, dense, rows_with_holes, spans
+from streampca.core.spectrum import Spectrum
+from streampca.core.storage import State, array, count, number
+
+BLOCK_VALUES = 2**17
+
+
+@dataclass(frozen=True, eq=False)
+class Basis:
+    """scores = ((x - mean) / scale) @ components.T, whitened if asked, then @ rotation."""
+
+    id: int  # counts up from 1 along one model's life
+    n_samples: int
+    mean: Mean
+    var: Array  # (d,)
+    scale: Array  # (d,)
+    components: Array  # (k, d)
+    variances: Array  # (k,)
+    singular_values: Array  # (k,)
+    total_variance: float
+    noise_variance: float
+    error_bound: float
+    whiten: bool
+    rotation: Array | None  # (k, k)
+    covariance: Array | None  # (d, d)
+
+    def __post_init__(self) -> None:
+        for value in (*vars(self).values(), *self.mean):
+            if isinstance(value, np.ndarray):
+                value.setflags(write=False)
+
+    @classmethod
+    def of(
+        cls,
+        spectrum: Spectrum,
+        options: Options,
+        wanted: int | float | None,
+        previous: "Basis | None",
+        *,
+        id: int,
+        n_samples: int,
+    ) -> "Basis":
+        """Chooses the components, and aligns them with those of `previous`."""
+        k, width = _count(spectrum, wanted), len(spectrum.var)
+        variances = spectrum.variances[:k].copy()
+        components = align.keep_signs(spectrum.axes[:k], previous.live_axes if previous else None)
+        rotation = None
+        if options.align == "rotate" and previous:
+            rotation = align.procrustes(components * (variances > 0)[:, None], previous.output_axes)
+        whole = len(spectrum.variances) == width and not spectrum.error_bound
+        rest = spectrum.variances[k:].sum() if whole else max(spectrum.total - variances.sum(), 0)
+        remembered = max(min(n_samples, options.window or n_samples), spectrum.mean.weight)
+        directions = min(width, remembered) - k
+        return cls(
+            id=id,
+            n_samples=n_samples,
+            mean=spectrum.mean,
+            var=spectrum.var,
+            scale=spectrum.scale,
+            components=components,
+            variances=variances,
+            singular_values=np.sqrt(
+                variances * degrees_of_freedom(spectrum.mean.weight, options.ddof)
+            ),
+            total_variance=spectrum.total,
+            noise_variance=float(rest / directions) if directions >= 1 else 0.0,
+            error_bound=spectrum.error_bound,
+            whiten=options.whiten,
+            rotation=rotation,
+            covariance=spectrum.covariance,
+        )
+
+    @classmethod
+    def restore(cls, state: State) -> "Basis":
+        components = array(state, "components", None, None)
+        k, d = components.shape
+        return cls(
+            id=count(state, "id"),
+            n_samples=count(state, "n_samples"),
+            mean=Mean.restore(state["mean"], d),
+            var=array(state, "var", d, least=0),
+            scale=array(state, "scale", d, least=1e-300),
+            components=components,
+            variances=array(state, "variances", k, least=0),
+            singular_values=array(state, "singular_values", k, least=0),
+            total_variance=number(state, "total_variance"),
+            noise_variance=number(state, "noise_variance"),
+            error_bound=number(state, "error_bound"),
+            whiten=bool(state["whiten"]),
+            rotation=None if state["rotation"] is None else array(state, "rotation", k, k),
+            covariance=None if state["covariance"] is None else array(state, "covariance", d, d),
+        )
+
+    def state(self) -> State:
+        state = {field.name: getattr(self, field.name) for field in fields(self)}
+        return state | {"mean": self.mean._asdict()}
+
+    @property
+    def variance_ratios(self) -> Array:
+        return self.variances / (self.total_variance or 1.0)
+
+    @cached_property
+    def live_axes(self) -> Array:
+        """The components, with zeros for a null direction."""
+        return (
+            self.components
+            if self.variances[-1]
+            else self.components * (self.variances > 0)[:, None]
+        )
+
+    @property
+    def output_axes(self) -> Array:
+        return self._rotated(self.live_axes)
+
+    def _rotated(self, axes: Array) -> Array:
+        return axes if self.rotation is None else self.rotation.T @ axes
+
+    @property
+    def _units(self) -> Array | float:
+        """(k, 1): what each score is divided by."""
+        return (
+            np.sqrt(np.where(self.variances, self.variances, 1.0))[:, None] if self.whiten else 1.0
+        )
+
+    @cached_property
+    def _projection(self) -> tuple[Array, Array]:
+        matrix = np.ascontiguousarray((self._rotated(self.live_axes / self._units) / self.scale).T)
+        return matrix, self.mean.offset @ matrix
+
+    @cached_property
+    def _filler(self) -> FullModel | FactorModel:
+        if self.covariance is None:
+            return FactorModel(self.components, self.variances, self.noise_variance, self.scale)
+        return FullModel(self.covariance)
+
+    def centred(self, rows: Rows) -> Array:
+        """Dense centred rows, holes filled."""
+        centred: Array = dense(rows) - self.mean.origin
+        centred -= self.mean.offset
+        holed = rows_with_holes(centred)
+        if holed.any():
+            centred[holed] = self._filler.fill(centred[holed])
+        return centred
+
+    def project_whole(self, rows: Array) -> Array:
+        """Scores of one dense row or a block of them; NaN where a row has a hole."""
+        matrix, bias = self._projection
+        scores: Array = (rows - self.mean.origin).dot(matrix)
+        scores -= bias
+        return scores
+
+    def project(self, rows: Rows) -> Array:
+        """(n, k) scores of (n, d) rows. O(dk) a dense row, O(k) a stored value of a sparse one."""
+        matrix, bias = self._projection
+        size = max(BLOCK_VALUES // len(matrix), 16)
+        if not isinstance(rows, np.ndarray):
+            scores: Array = rows @ matrix - (self.mean.origin @ matrix + bias)
+        elif len(rows) <= size:
+            scores = self.project_whole(rows)
+        else:
+            scores = np.empty((len(rows), len(bias)))
+            for span in spans(len(rows), size):
+                scores[span] = self.project_whole(rows[span])
+        if np.isnan(scores[:, 0].sum()):
+            holed = np.flatnonzero(np.isnan(scores[:, 0]))
+            for span in spans(len(holed), size):
+                scores[holed[span]] = self.centred(rows[holed[span]]) @ matrix
+        return scores
+
+    def reconstruct(self, scores: Array) -> Array:
+        """(n, d) rows from (n, k) scores."""
+        rows: Array = scores @ (self._rotated(self.live_axes * self._units) * self.scale)
+        rows += self.mean.offset
+        rows += self.mean.origin
+        return rows
+
+
+def _count(spectrum: Spectrum, wanted: int | float | None) -> int:
+    if not isinstance(wanted, float):
+        return wanted or len(spectrum.var)
+    variances = spectrum.variances
+    if spectrum.covariance is None:
+        variances = variances[:MAX_SKETCHED_SHARE]
+    # The margin lets a share that is met exactly be met in spite of rounding.
+    reached = variances.cumsum() >= wanted * spectrum.total * (1 - 1e-12)
+    if reached.any():
+        return int(reached.argmax()) + 1
+    warnings.warn(
+        f'method="svd" lets a share choose at most {MAX_SKETCHED_SHARE} components, and those '
+        f"explain less than {wanted:g} of the variance: give n_components as a count to keep more",
+        StreamPCAWarning,
+        stacklevel=2,
+    )
+    return len(variances)

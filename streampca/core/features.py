@@ -1,0 +1,220 @@
+"""Turns what users pass (arrays, lists, dicts, sparse matrices, frames) into checked rows."""
+
+import math
+import struct
+import warnings
+from collections import Counter
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from numbers import Complex, Real
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from streampca.core import frames
+from streampca.core.errors import DataError, StreamPCAWarning
+from streampca.core.rows import MAX_MAGNITUDE, Array, Rows, check_values, is_sparse, refuse
+
+MAX_REPORTED_KEYS = 100
+
+
+def listed(names: Iterable[object], most: int = 8) -> str:
+    names = list(names)
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(map(repr, names[:most])) + more
+
+
+def _repeated(names: Iterable[Hashable]) -> str:
+    return listed(name for name, count in Counter(names).items() if count > 1)
+
+
+class Features:
+    """The model's columns: how many, and their names if they have any."""
+
+    def __init__(self, width: int, names: Sequence[Hashable] | None, chosen: bool = False) -> None:
+        """`chosen` names were given by the user, who expects other keys to be passed over."""
+        if not width:
+            raise DataError("the rows have no features")
+        self.width, self.chosen = width, chosen
+        self.names = names and tuple(n.item() if isinstance(n, np.generic) else n for n in names)
+        self._known = set(self.names or ())
+        if self.names and len(self._known) < width:
+            raise DataError(f"feature names are repeated: {_repeated(self.names)}")
+        self._get = itemgetter(*self.names) if self.names and width > 1 else None
+        self._pack = struct.Struct(f"{width}d").pack
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Features, (self.width, self.names, self.chosen), {"_known": self._known}
+
+    @classmethod
+    def of(cls, data: Any) -> "Features":
+        """The columns of a first batch."""
+        names = frames.names(data)
+        if _are_dicts(data):
+            names = list(dict.fromkeys(name for record in data for name in record))
+        if names is not None:
+            return cls(len(names), names)
+        return cls(_matrix(data, None).shape[1], None)
+
+    def rows(self, data: Any, absent_is_hole: bool = False) -> Rows:
+        """Checked (n, d) rows, float32 or float64. A float array is not copied."""
+        if not isinstance(data, np.ndarray):
+            if _are_dicts(data):
+                packed = b"".join(map(self.pack, data, range(len(data))))
+                return np.frombuffer(packed).reshape(-1, self.width)
+            if (columns := frames.names(data)) is not None:
+                data = self._frame_values(data, columns, absent_is_hole)
+        rows = _matrix(data, self)
+        if rows.shape[1] != self.width:
+            raise DataError(
+                f"the rows have {rows.shape[1]} features and the model has {self.width}"
+            )
+        check_values(rows, self.names)
+        return rows
+
+    def pack(self, record: Any, row: int = 0) -> bytes:
+        """One checked row, as float64 bytes."""
+        if (packed := self.pack_whole(record)) is not None:
+            return packed
+        if not isinstance(record, Mapping):
+            return self._one(record).astype(np.float64).tobytes()
+        if not self.names:
+            raise DataError("the model's features have no names to match a dict: give features=")
+        self._report_unknown(record)
+        values = [
+            _number(record.get(name), row, j, self.names) for j, name in enumerate(self.names)
+        ]
+        return self._pack(*values)
+
+    def pack_whole(self, record: Any) -> bytes | None:
+        """The fast path: None unless `record` has every feature, as an ordinary number."""
+        try:
+            if type(record) is dict and self._get:
+                values = self._get(record)
+                if len(record) != self.width:
+                    self._report_unknown(record)
+            elif type(record) is np.ndarray and record.dtype.kind != "c":
+                values = record.tolist()
+            else:
+                values = record if type(record) in (list, tuple) else None
+            if math.hypot(*values) <= MAX_MAGNITUDE:
+                return self._pack(*values)
+        except (KeyError, TypeError, OverflowError, struct.error):
+            pass
+        return None
+
+    def _one(self, record: Any) -> Array:
+        rows = self.rows(one_row(record))
+        if rows.shape[0] != 1:
+            raise DataError(f"expected one row, got {rows.shape[0]}")
+        matrix: Array = rows.toarray() if is_sparse(rows) else rows
+        return matrix
+
+    def _frame_values(self, frame: Any, columns: list[Hashable], absent_is_hole: bool) -> Array:
+        if not self.names or tuple(columns) == self.names:
+            return frames.values(frame)
+        place = {name: index for index, name in enumerate(columns)}
+        present = np.array([name in place for name in self.names])
+        if not (absent_is_hole or present.all()):
+            raise DataError(f"the frame lacks {listed(n for n in self.names if n not in place)}")
+        self._report_unknown(columns)
+        if len(place) < len(columns):
+            raise DataError(f"the frame's column names are repeated: {_repeated(columns)}")
+        values = frames.values(frame, [place[name] for name in self.names if name in place])
+        if present.all():
+            return values
+        rows = np.full((len(values), self.width), np.nan, np.result_type(values, np.float32))
+        rows[:, present] = values
+        return rows
+
+    def _report_unknown(self, names: Iterable[Hashable]) -> None:
+        if self.chosen or len(self._known) > self.width + MAX_REPORTED_KEYS:
+            return
+        if new := [name for name in names if name not in self._known]:
+            self._known.update(new)
+            message = f"left out, as not among the model's features: {listed(new)}"
+            warnings.warn(message, StreamPCAWarning, stacklevel=4)
+
+
+def one_row(record: Any) -> Any:
+    """A single record as a batch."""
+    if is_sparse(record):
+        return record.reshape(1, -1) if record.ndim == 1 else record
+    if hasattr(record, "keys") and getattr(record, "ndim", 1) == 1:  # a dict or a pandas Series
+        return [dict(record)]
+    return record if getattr(record, "ndim", 1) == 2 else [record]
+
+
+def _are_dicts(data: Any) -> bool:
+    if not (isinstance(data, list | tuple) and data and isinstance(data[0], Mapping)):
+        return False
+    for row, record in enumerate(data):
+        if type(record) is not dict and not isinstance(record, Mapping):
+            raise DataError(f"row {row} is not a dict, as the first is")
+    return True
+
+
+def _number(value: Any, row: int, column: int, names: Sequence[Hashable] | None) -> float:
+    if value is None:
+        return math.nan
+    if isinstance(value, str | bytes) or (
+        isinstance(value, Complex) and not isinstance(value, Real)
+    ):
+        raise refuse(row, column, names, value)
+    try:
+        number = float(value)
+    except OverflowError:
+        number = math.inf
+    except (TypeError, ValueError):
+        if frames.is_null(value):
+            return math.nan
+        raise refuse(row, column, names, value) from None
+    if abs(number) > MAX_MAGNITUDE:
+        raise refuse(row, column, names, number)
+    return number
+
+
+def _matrix(data: Any, features: Features | None) -> Rows:
+    if type(data) is np.ndarray:
+        matrix = data
+    elif is_sparse(data):
+        from scipy import sparse
+
+        matrix = sparse.csr_array(data)
+        if not matrix.has_canonical_format:
+            matrix = matrix.copy()
+            matrix.sum_duplicates()
+    elif isinstance(data, np.ma.MaskedArray):
+        matrix = np.where(data.mask, np.nan, data.data)
+    else:
+        matrix = _from_lists(data, features)
+    if matrix.ndim != 2:
+        raise DataError(
+            f"expected a table of rows, got {type(data).__name__} of shape {matrix.shape}: "
+            "put a single row in a list, or use learn_one and transform_one"
+        )
+    if matrix.dtype.kind in "biuf":
+        return matrix if matrix.dtype in (np.float32, np.float64) else matrix.astype(np.float64)
+    if is_sparse(matrix) or matrix.dtype.kind in "mM":
+        raise DataError(f"the rows hold {matrix.dtype}, which is not a real number")
+    names = features.names if features and features.width == matrix.shape[1] else None
+    numbers = [
+        _number(value, i, j, names) for (i, j), value in np.ndenumerate(matrix.astype(object))
+    ]
+    return np.array(numbers).reshape(matrix.shape)
+
+
+def _from_lists(data: Any, features: Features | None) -> Array:
+    try:
+        matrix = np.asarray(data)
+    except ValueError:
+        widths = [len(row) if hasattr(row, "__len__") else 1 for row in data]
+        width = features.width if features else widths[0]
+        for row, found in enumerate(widths):
+            if found != width:
+                raise DataError(f"row {row} has {found} values, not {width}") from None
+        matrix = np.array([np.fromiter(row, object) for row in data])
+    if matrix.shape == (0,) and features:
+        return np.empty((0, features.width))
+    # numpy turns every value into text for the sake of one, which would hide the culprit.
+    return np.array(data, dtype=object) if matrix.dtype.kind in "SUc" else matrix

@@ -1,0 +1,76 @@
+"""Fills holes with their mean given the row's other values, under a Gaussian model."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from streampca.core.rows import Array, spans
+from streampca.core.solve import correlation
+
+# Makes an exact relation between columns invertible, and biases a filled value by as much.
+RIDGE = 1e-10
+BLOCK_VALUES = 2**20
+
+
+def by_count(mask: Array) -> Iterator[tuple[Array, Array]]:
+    """Groups rows to solve together: (n, 1) row numbers and their (n, m) marked columns."""
+    counts = mask.sum(axis=1)
+    for count in np.unique(counts[counts > 0]):
+        group = np.flatnonzero(counts == count)
+        for span in spans(len(group), max(BLOCK_VALUES // count**2, 1)):
+            yield group[span, None], np.nonzero(mask[group[span]])[1].reshape(-1, count)
+
+
+def submatrices(matrix: Array, columns: Array) -> Array:
+    blocks: Array = matrix[columns[:, :, None], columns[:, None, :]]
+    return blocks
+
+
+def _solve_marked(matrix: Array, mask: Array, right: Array) -> Array:
+    """Row by row, solves the marked part of `matrix` against the marked part of `right`."""
+    solution = np.zeros_like(right)
+    for rows, columns in by_count(mask):
+        solved = np.linalg.solve(submatrices(matrix, columns), right[rows, columns, None])
+        solution[rows, columns] = solved[..., 0]
+    return solution
+
+
+class FullModel:
+    """From a whole covariance matrix. A row costs O(d^2 + m^3), m the fewer of holes and values."""
+
+    def __init__(self, covariance: Array) -> None:
+        matrix, self.deviation = correlation(covariance)
+        values, vectors = np.linalg.eigh(matrix)
+        # A pairwise matrix is as uncertain as its most negative eigenvalue. Clipping to zero
+        # would present that noise as exact relations.
+        values = values.clip(max(RIDGE, -values[0]))
+        self.matrix = (vectors * values) @ vectors.T
+        self.precision = (vectors / values) @ vectors.T
+
+    def fill(self, centred: Array) -> Array:
+        holes = np.isnan(centred)
+        known = np.where(holes, 0.0, centred / self.deviation)
+        filled = np.empty_like(known)
+        few = 2 * holes.sum(axis=1) < holes.shape[1]
+        filled[~few] = _solve_marked(self.matrix, ~holes[~few], known[~few]) @ self.matrix
+        filled[few] = -_solve_marked(self.precision, holes[few], known[few] @ self.precision)
+        return np.where(holes, filled * self.deviation, centred)
+
+
+class FactorModel:
+    """From k components and even noise (probabilistic PCA). A row costs O(dk + mk^2 + k^3)."""
+
+    def __init__(self, axes: Array, variances: Array, noise: float, scale: Array) -> None:
+        self.loadings = np.ascontiguousarray(axes.T * np.sqrt(variances))
+        self.gram = np.diag(variances + (max(noise, RIDGE * variances.max(initial=0)) or 1.0))
+        self.scale = scale
+
+    def fill(self, centred: Array) -> Array:
+        holes = np.isnan(centred)
+        filled = np.where(holes, 0.0, centred)
+        evidence = filled / self.scale @ self.loadings
+        for row in np.flatnonzero(holes.any(axis=1)):
+            absent = self.loadings[holes[row]]
+            factors = np.linalg.solve(self.gram - absent.T @ absent, evidence[row])
+            filled[row, holes[row]] = absent @ factors * self.scale[holes[row]]
+        return filled

@@ -1,0 +1,267 @@
+"""When a summary becomes a basis: the warm-up, the refresh schedule and lazy solving.
+
+Everything here takes checked rows. One thread may learn while others read `basis()`.
+"""
+
+import copy
+import threading
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from streampca.core.basis import Basis
+from streampca.core.errors import ModelFileError, NotFittedError, StreamPCAWarning
+from streampca.core.forgetting import History, Window
+from streampca.core.mean import Mean
+from streampca.core.options import Options
+from streampca.core.rows import Array, Rows, take
+from streampca.core.spectrum import Spectrum
+from streampca.core.storage import State, count
+from streampca.core.summary import Summary, check_memory
+
+# An update costs O(d^2) however few its rows, so small ones are gathered first.
+BUFFER_ROWS = 256
+BUFFER_BYTES = 2**24
+# Solving for each single row of a warm-up would cost more than the next million rows.
+PROVISIONAL_GROWTH = 1.25
+
+
+class Learner:
+    def __init__(self, options: Options, width: int, state: State | None = None) -> None:
+        options.check_width(width)
+        check_memory(options, width)
+        self.options, self.width = options, width
+        self.warmup, self.period = options.warmup_rows(width), options.refresh_rows(width)
+        self.lock = threading.RLock()
+        self.n_samples = 0
+        self.failures = 0
+        self.warm = False
+        self._memory = (Window if options.window else History)(
+            options, width, state and state["summary"]
+        )
+        self._buffer = bytearray()
+        self._capacity = min(8 * width * BUFFER_ROWS, BUFFER_BYTES)
+        self._basis: Basis | None = None
+        self._anchor: Basis | None = None  # the last basis that was not provisional
+        self._stale = False  # whether the next read must solve
+        self._batch = False  # whether a batch verb came last
+        if state:
+            self._restore(state)
+        self._due = self._next_refresh()
+
+    def _restore(self, state: State) -> None:
+        self.n_samples = count(state, "n_samples")
+        self.warm, self._stale, self._batch = (bool(state[k]) for k in ("warm", "stale", "batch"))
+        self._basis = self._anchor = state["basis"] and Basis.restore(state["basis"])
+        if state["provisional"]:
+            self._anchor = state["anchor"] and Basis.restore(state["anchor"])
+        if any(basis and len(basis.var) != self.width for basis in (self._basis, self._anchor)):
+            raise ModelFileError("damaged: the basis and the summary differ in width")
+
+    def state(self) -> State:
+        """Shares arrays with the model: hold `lock` until it is written."""
+        self._flush()
+        provisional = self._basis is not self._anchor
+        return {
+            "n_samples": self.n_samples,
+            "warm": self.warm,
+            "stale": self._stale,
+            "batch": self._batch,
+            "summary": self._memory.state(),
+            "basis": self._basis and self._basis.state(),
+            "provisional": provisional,
+            "anchor": self._anchor.state() if self._anchor and provisional else None,
+        }
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"lock": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, lock=threading.RLock())
+
+    # Batch verbs
+
+    def add(self, rows: Rows, weights: Array | None = None) -> None:
+        with self.lock:
+            self._absorb(rows, weights)
+            self._after_batch()
+
+    def merge(self, summary: Summary, n_samples: int) -> None:
+        with self.lock:
+            self._flush()
+            self._memory.merge(summary)
+            self.n_samples += n_samples
+            self._after_batch()
+
+    def end_warmup(self) -> None:
+        """Takes the rows so far as enough to start a stream from."""
+        with self.lock:
+            self.warm = True
+            self._after_batch()
+
+    def _after_batch(self) -> None:
+        self._stale = self._batch = True
+        self.warm = self.warm or self.n_samples >= self.warmup
+        self._due = self._next_refresh()
+
+    def summary(self) -> Summary:
+        """A copy of what has been learned."""
+        with self.lock:
+            self._flush()
+            return copy.deepcopy(self._memory.total())
+
+    # Stream verbs
+
+    @property
+    def room(self) -> int:
+        """How many rows the stream can learn on the current basis."""
+        return self._due - self.n_samples
+
+    def learn(self, rows: Rows, weights: Array | None = None) -> None:
+        with self.lock:
+            for span in self._pieces(rows.shape[0]):
+                self._enter_stream()
+                self._absorb(rows[span], take(weights, span))
+                self._after_stream()
+
+    def learn_packed(self, row: bytes) -> None:
+        """Learns one checked row of float64 values."""
+        with self.lock:
+            if self._batch:
+                self._enter_stream()
+            self._buffer += row
+            self.n_samples += 1
+            if len(self._buffer) >= self._capacity:
+                self._flush()
+            self._after_stream()
+
+    def project_then_learn(self, rows: Rows) -> Array:
+        parts = []
+        with self.lock:
+            for span in self._pieces(rows.shape[0]):
+                piece, warm = rows[span], self.warm
+                if warm:
+                    parts.append(self.basis().project(piece))
+                self.learn(piece)
+                if not warm:
+                    parts.append(self.basis(single=rows.shape[0] == 1).project(piece))
+        return padded(parts)
+
+    def _pieces(self, count: int) -> Iterator[slice]:
+        """Spans that end at refreshes. Each must be learned before the next is asked for."""
+        start = 0
+        while start < count:
+            stop = min(start + self.room, count)
+            yield slice(start, stop)
+            start = stop
+
+    def _enter_stream(self) -> None:
+        if self._batch and self._stale and self.warm:
+            self._solve()
+        self._batch = False
+
+    def _after_stream(self) -> None:
+        if self.n_samples >= self._due:
+            ends_warmup, self.warm = not self.warm, True
+            self._due = self._next_refresh()
+            self._solve(ends_warmup)
+        elif not self.warm:
+            self._stale = True
+
+    def _next_refresh(self) -> int:
+        if not self.warm:
+            return self.warmup
+        if self.n_samples >= self.period:
+            return (self.n_samples // self.period + 1) * self.period
+        return min(self.warmup << (self.n_samples // self.warmup).bit_length(), self.period)
+
+    # Both
+
+    def _absorb(self, rows: Rows, weights: Array | None) -> None:
+        if weights is None and isinstance(rows, np.ndarray) and 8 * rows.size < self._capacity // 2:
+            self._buffer += rows.astype(np.float64, copy=False).tobytes()
+            if len(self._buffer) >= self._capacity:
+                self._flush()
+        else:
+            self._flush()
+            self._memory.add(rows, weights)
+        self.n_samples += rows.shape[0]
+
+    def _flush(self) -> None:
+        if self._buffer:
+            self._memory.add(np.frombuffer(self._buffer).reshape(-1, self.width), None)
+            self._buffer = bytearray()
+
+    @property
+    def last_basis(self) -> Basis | None:
+        """The basis as it stands. Never solves."""
+        return self._basis
+
+    def basis(self, single: bool = False) -> Basis:
+        """The basis to project on. For a `single` row, a recent provisional one will do."""
+        if self._stale:
+            with self.lock:
+                last = self._basis
+                recent = last and self.n_samples < PROVISIONAL_GROWTH * last.n_samples
+                if self._stale and not (single and recent and not self._batch):
+                    self._solve()
+        if self._basis is None:
+            raise NotFittedError("the model has learned no rows yet")
+        return self._basis
+
+    def refresh(self) -> None:
+        with self.lock:
+            if not self._basis or self._basis.n_samples != self.n_samples or self._stale:
+                self._solve()
+
+    def _solve(self, ends_warmup: bool = False) -> None:
+        if not self.n_samples:
+            raise NotFittedError("the model has learned no rows yet")
+        lasting = self.warm or self._batch
+        previous = self._anchor if lasting else self._basis
+        wanted = self.options.n_components
+        if self.warm and previous and not (self._batch or ends_warmup):
+            wanted = len(previous.variances)
+        try:
+            self._flush()
+            basis = self._basis_of(self._memory.total(), wanted, previous)
+        except np.linalg.LinAlgError as error:
+            if self._batch and not self._basis:
+                raise
+            self.failures += 1
+            # A stream must go on even without a first basis: it gives zeros until the next.
+            self._basis, self._stale = self._basis or self._null_basis(), False
+            message = f"the refresh at row {self.n_samples} failed ({error}): the last basis stays"
+            warnings.warn(message, StreamPCAWarning, stacklevel=2)
+            return
+        self._basis, self._stale = basis, False
+        if lasting:
+            self._anchor = basis
+
+    def _basis_of(self, summary: Summary, wanted: float | None, previous: Basis | None) -> Basis:
+        spectrum = summary.solve(self.options, wanted)
+        number = self._basis.id + 1 if self._basis else 1
+        return Basis.of(
+            spectrum, self.options, wanted, previous, id=number, n_samples=self.n_samples
+        )
+
+    def _null_basis(self) -> Basis:
+        k = self.options.n_components or self.width
+        k = k if isinstance(k, int) else 1
+        zeros, ones = np.zeros(self.width), np.ones(self.width)
+        spectrum = Spectrum(
+            Mean.empty(self.width), zeros, ones, np.zeros(k), np.eye(k, self.width), 0.0, None, 0.0
+        )
+        return Basis.of(spectrum, self.options, k, None, id=1, n_samples=self.n_samples)
+
+
+def padded(parts: list[Array]) -> Array:
+    """Joins scores, padding those of a narrower provisional basis with zeros."""
+    if len(parts) == 1:
+        return parts[0]
+    width = max(part.shape[1] for part in parts)
+    return np.concatenate(
+        [p if p.shape[1] == width else np.pad(p, ((0, 0), (0, width - p.shape[1]))) for p in parts]
+    )

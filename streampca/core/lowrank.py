@@ -1,0 +1,207 @@
+"""The rank-k incremental SVD: a sketch B of r rows with B.T @ B close to the scatter matrix.
+
+Each block of centred rows is stacked under the sketch, and the stack is cut back to its top r
+singular directions. Plain truncation can starve a direction that arrives late and slowly, so the
+last fifth of what is kept is also shrunk by the largest value that was cut (Frequent Directions,
+on that fifth alone, which leaves the leading variances unbiased).
+
+Each cut removes a positive semidefinite matrix of known norm. Their sum bounds the error:
+
+    0 <= scatter - B.T @ B <= diag(lost)
+
+When standardizing, the sketch stays in the rows' units, and only the choice of what to cut is made
+in the scales known at the time. Means, column variances and the total variance are exact.
+"""
+
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+
+from streampca.core import sparse
+from streampca.core.holes import FactorModel
+from streampca.core.mean import Mean, degrees_of_freedom
+from streampca.core.options import Options
+from streampca.core.rows import Array, Rows, dense, is_ordinary, rows_with_holes, stack, take
+from streampca.core.solve import null_level
+from streampca.core.spectrum import Spectrum, column_scales
+from streampca.core.storage import State, array
+
+MIN_BLOCK_ROWS = 64
+SPARSE_BLOCK_ROWS = 20_000
+# A Gram matrix squares the spread of singular values. Past this it would lose the small ones.
+GRAM_RANGE = 1e-8
+
+
+@dataclass
+class LowRank:
+    """O(rd) memory, and O(rd) time per dense row."""
+
+    rank: int
+    standardize: bool
+    mean: Mean
+    sketch: Array  # (at most r, d)
+    squares: Array  # (d,) the scatter's diagonal
+    lost: Array  # (d,)
+    # Rows wait for a full block, so the result does not depend on how the input was cut.
+    waiting: list[tuple[Rows, Array]] = field(default_factory=list)
+
+    @classmethod
+    def empty(cls, options: Options, width: int) -> Self:
+        arrays = np.zeros((0, width)), np.zeros(width), np.zeros(width)
+        return cls(options.sketch_rank(width), options.standardize, Mean.empty(width), *arrays)
+
+    @classmethod
+    def restore(cls, state: State, options: Options, width: int) -> Self:
+        mean, sketch = Mean.restore(state["mean"], width), array(state, "sketch", None, width)
+        squares, lost = (array(state, name, width, least=0) for name in ("squares", "lost"))
+        return cls(options.sketch_rank(width), options.standardize, mean, sketch, squares, lost)
+
+    def state(self) -> State:
+        self._flush()
+        arrays = {"sketch": self.sketch, "squares": self.squares, "lost": self.lost}
+        return {"mean": self.mean._asdict(), **arrays}
+
+    def add(self, rows: Rows, weights: Array | None) -> None:
+        if not isinstance(rows, np.ndarray) and np.isnan(rows.data).any():
+            holed = rows_with_holes(rows)
+            self._queue(rows[~holed], take(weights, ~holed))
+            for row in np.flatnonzero(holed):
+                self._queue(dense(rows[row : row + 1]), take(weights, slice(row, row + 1)))
+        else:
+            self._queue(rows, weights)
+
+    def _queue(self, rows: Rows, weights: Array | None) -> None:
+        is_dense = isinstance(rows, np.ndarray)
+        if self.waiting and isinstance(self.waiting[0][0], np.ndarray) != is_dense:
+            self._flush()
+        size = max(MIN_BLOCK_ROWS, self.rank) if is_dense else SPARSE_BLOCK_ROWS
+        weights = np.ones(rows.shape[0]) if weights is None else weights
+        start = 0
+        while start < len(weights):
+            stop = start + size - sum(len(shares) for _, shares in self.waiting)
+            full = stop <= len(weights)
+            part = rows[start:stop]
+            self.waiting.append((part if full else part.copy(), weights[start:stop].copy()))
+            if full:
+                self._flush()
+            start = stop
+
+    def _flush(self) -> None:
+        if not self.waiting:
+            return
+        parts, shares = zip(*self.waiting, strict=True)
+        rows, weights = parts[0] if len(parts) == 1 else stack(parts), np.concatenate(shares)
+        if weights.any():
+            add = self._add_dense if isinstance(rows, np.ndarray) else self._add_sparse
+            add(rows, weights)
+        self.waiting = []
+
+    def _add_dense(self, rows: Array, weights: Array) -> None:
+        if not is_ordinary(rows):
+            rows = self._filled(rows, weights)
+        kept = len(self.sketch)
+        stacked = np.empty((kept + len(rows) + 1, rows.shape[1]))
+        stacked[:kept], update = self.sketch, stacked[kept:]
+        mean = self.mean.absorb(rows, None if (weights == 1).all() else weights, update)
+        self._cut(stacked, mean, self.squares + np.einsum("ij,ij->j", update, update))
+
+    def _add_sparse(self, rows: Rows, weights: Array) -> None:
+        block = sparse.Centred(rows, weights)
+        mean, bridge = self.mean.pooled(block.mean)
+        squares = self.squares + block.squares + bridge**2
+        metric = self._metric(squares)
+        known = np.vstack([self.sketch, bridge])
+        before = (np.einsum("ij,ij->j", known, known) + block.squares) @ metric
+        stacked = sparse.compress(known, block, metric, self.rank)
+        # All that is cheaply known of what the compression missed is its trace.
+        missed = before - np.einsum("ij,ij->j", stacked, stacked) @ metric
+        self._cut(stacked, mean, squares, max(missed, 0.0))
+
+    def _filled(self, rows: Array, weights: Array) -> Array:
+        """Holes take their conditional mean under the sketch so far."""
+        holes = np.isnan(rows)
+        if not self.mean.weight:
+            present = weights @ ~holes
+            centre = weights @ np.where(holes, 0.0, rows) / np.where(present, present, 1.0)
+            return np.where(holes, centre, rows)
+        found = self._spectrum(ddof=0, count=0)
+        noise = max(found.total - found.variances.sum(), 0) / max(rows.shape[1] - self.rank, 1)
+        model = FactorModel(found.axes, found.variances, noise, found.scale)
+        return np.where(holes, model.fill(rows - self.mean.origin) + self.mean.origin, rows)
+
+    def _metric(self, squares: Array) -> Array:
+        """(d,): what a column's squares count for when choosing what to cut."""
+        if not self.standardize:
+            return np.ones(len(squares))
+        moves = squares > 1e-280
+        return np.divide(1.0, squares, out=np.zeros(len(squares)), where=moves)
+
+    def _cut(self, stacked: Array, mean: Mean, squares: Array, missed: float = 0.0) -> None:
+        """Makes `stacked` the sketch, cut to size. Nothing changes if the decomposition fails."""
+        cut = 0.0
+        if len(stacked) > self.rank:
+            seen = stacked * np.sqrt(self._metric(squares)) if self.standardize else stacked
+            values, vectors = _left_singular(seen, self.rank)
+            cut = values[self.rank] if len(values) > self.rank else 0.0
+            values, vectors = values[: self.rank], vectors[:, : self.rank]
+            tail = slice(self.rank - self.rank // 5, None)
+            if cut:
+                vectors[:, tail] *= np.sqrt(1 - cut / values[tail])
+            stacked = vectors.T @ stacked
+        self.lost = self.lost + (cut + missed) * (squares if self.standardize else 1.0)
+        self.sketch, self.mean, self.squares = stacked, mean, squares
+
+    def decay(self, factor: float) -> None:
+        self.mean = self.mean.decayed(factor)
+        self.sketch = self.sketch * factor**0.5
+        self.squares, self.lost = self.squares * factor, self.lost * factor
+        self.waiting = [(rows, weights * factor) for rows, weights in self.waiting]
+
+    def merge(self, other: Self) -> None:
+        self._flush()
+        other._flush()
+        mean, bridge = self.mean.pooled(other.mean)
+        squares = self.squares + other.squares + bridge**2
+        self._cut(np.vstack([self.sketch, other.sketch, bridge]), mean, squares)
+        self.lost = self.lost + other.lost
+
+    def reordered(self, order: Array) -> Self:
+        self._flush()
+        sketch, squares, lost = self.sketch[:, order], self.squares[order], self.lost[order]
+        return replace(
+            self, mean=self.mean.reordered(order), sketch=sketch, squares=squares, lost=lost
+        )
+
+    def solve(self, options: Options, wanted: int | float | None) -> Spectrum:
+        self._flush()
+        return self._spectrum(options.ddof, wanted if isinstance(wanted, int) else 1)
+
+    def _spectrum(self, ddof: int, count: int) -> Spectrum:
+        """The sketch's directions, then null ones to make up `count`."""
+        freedom = degrees_of_freedom(self.mean.weight, ddof)
+        var, scale = column_scales(self.mean, self.squares / freedom, self.standardize)
+        gain = (var > 0) / scale / np.sqrt(freedom)
+        sketch = self.sketch * gain
+        values, vectors = _left_singular(sketch, len(sketch))
+        live = values > null_level(len(sketch)) * values.max(initial=0)
+        values = values[live]
+        axes = (vectors[:, live] / np.sqrt(values)).T @ sketch
+        if len(axes) < count:
+            extra = np.eye(count - len(axes), len(var))
+            axes = np.linalg.qr(np.vstack([axes, extra]).T)[0].T
+            values = np.append(values, np.zeros(len(extra)))
+        total = float((var / scale**2).sum())
+        bound = min((self.lost * gain**2).max(), max(total - values.sum(), 0.0))
+        return Spectrum(self.mean, var, scale, values, axes, total, None, float(bound))
+
+
+def _left_singular(matrix: Array, count: int) -> tuple[Array, Array]:
+    """Falling squared singular values, accurate through the first `count`, and left vectors."""
+    if 0 < len(matrix) <= matrix.shape[1]:
+        values, vectors = np.linalg.eigh(matrix @ matrix.T)
+        if values[-count] > GRAM_RANGE * values[-1]:
+            return values[::-1].clip(0), vectors[:, ::-1].copy()
+        matrix = np.asarray(np.linalg.qr(matrix.T, mode="r")).T
+    vectors, singular, _ = np.linalg.svd(matrix, full_matrices=False)
+    return singular**2, vectors

@@ -1,0 +1,72 @@
+"""The running mean, and the centring that both kinds of summary rest on.
+
+Raw second moments lose all their digits at a large mean, so none are ever formed. A block is
+shifted by one of its own rows, which is exact for a constant column, and then centred. Blocks are
+joined by Chan's rule: the pooled scatter is the two scatters plus the outer product of one vector,
+here called the bridge.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from streampca.core.rows import Array
+from streampca.core.storage import State, array, number
+
+
+class Mean(NamedTuple):
+    """`origin + offset`, kept apart so that the digits below the origin's last survive."""
+
+    weight: float
+    origin: Array
+    offset: Array
+
+    @classmethod
+    def empty(cls, width: int) -> "Mean":
+        return cls(0.0, np.zeros(width), np.zeros(width))
+
+    @classmethod
+    def restore(cls, state: State, width: int) -> "Mean":
+        origin, offset = array(state, "origin", width), array(state, "offset", width)
+        return cls(number(state, "weight"), origin, offset)
+
+    def decayed(self, factor: float) -> "Mean":
+        return Mean(self.weight * factor, self.origin, self.offset)
+
+    def reordered(self, order: Array) -> "Mean":
+        return Mean(self.weight, self.origin[order], self.offset[order])
+
+    def pooled(self, other: "Mean") -> tuple["Mean", Array]:
+        """The joint mean, and the bridge."""
+        # Moving the heavier side keeps a forgotten outlier's rounding out of the result.
+        heavy, light = (self, other) if self.weight >= other.weight else (other, self)
+        weight = heavy.weight + light.weight
+        share = light.weight / weight if weight else 0.0
+        gap = (light.origin - heavy.origin) + (light.offset - heavy.offset)
+        offset = heavy.offset + share * gap
+        origin = heavy.origin + offset
+        offset -= origin - heavy.origin
+        return Mean(weight, origin, offset), gap * math.sqrt(share * heavy.weight)
+
+    def absorb(self, rows: Array, weights: Array | None, out: Array) -> "Mean":
+        """The mean with (n, d) `rows` added; NaN if they have a hole. Weights are above zero.
+
+        Fills (n + 1, d) `out` so that `out.T @ out` is what the rows add to the scatter.
+        """
+        centred = out[:-1]
+        shares = np.ones(len(rows)) if weights is None else weights
+        origin = rows[0 if weights is None else weights.argmax()].astype(np.float64)
+        np.subtract(rows, origin, out=centred)
+        weight = float(len(rows) if weights is None else weights.sum())
+        offset = shares @ centred / weight
+        centred -= offset
+        if weights is not None:
+            centred *= np.sqrt(weights)[:, None]
+        mean, out[-1] = self.pooled(Mean(weight, origin, offset))
+        return mean
+
+
+def degrees_of_freedom(weight: Array | float, ddof: int) -> Array:
+    """`weight - ddof`; the weight itself where that leaves nothing to divide by."""
+    return np.where(weight > ddof * (1 + 1e-9), weight - ddof, np.where(weight > 0, weight, 1.0))

@@ -1,0 +1,89 @@
+"""Moments of rows with holes: each pair of columns over the rows that have both."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streampca.core.mean import Mean
+from streampca.core.rows import Array
+from streampca.core.storage import State, array
+
+TINY = np.finfo(np.float64).tiny
+
+
+class Pairwise(NamedTuple):
+    """Entry [i, j] of each (d, d) matrix covers the rows in which both i and j are present."""
+
+    weight: Array
+    origin: Array  # (d,)
+    offset: Array  # the mean of column i in those rows, less origin[i]
+    scatter: Array
+
+    @classmethod
+    def of_rows(cls, rows: Array, weights: Array | None) -> "Pairwise":
+        holes = np.isnan(rows)
+        present = (~holes).astype(np.float64)
+        shares = np.ones(len(rows)) if weights is None else weights
+        heaviest = holes.argmin(0) if weights is None else (present * shares[:, None]).argmax(0)
+        origin = np.nan_to_num(rows[heaviest, np.arange(rows.shape[1])].astype(np.float64))
+        centred = rows - origin
+        np.putmask(centred, holes, 0.0)
+        shift = shares @ centred / np.maximum(shares @ present, TINY)
+        centred -= shift
+        centred *= present
+        if weights is None:
+            counts: Array = present.astype(np.float32)  # exact, and twice as fast
+        else:
+            root = np.sqrt(weights)[:, None]
+            centred *= root
+            counts = present = present * root
+        weight = (counts.T @ counts).astype(np.float64)
+        sums = centred.T @ present
+        offset = sums / np.maximum(weight, TINY)
+        scatter = centred.T @ centred
+        sums *= offset.T
+        scatter -= sums
+        offset += shift[:, None]
+        return cls(weight, origin, offset, scatter)
+
+    @classmethod
+    def of_complete(cls, mean: Mean, scatter: Array) -> "Pairwise":
+        weight = np.broadcast_to(mean.weight, scatter.shape)
+        return cls(
+            weight, mean.origin, np.broadcast_to(mean.offset[:, None], scatter.shape), scatter
+        )
+
+    @classmethod
+    def restore(cls, state: State, width: int) -> "Pairwise":
+        weight, offset, scatter = (
+            array(state, name, width, width) for name in ("weight", "offset", "scatter")
+        )
+        return cls(weight, array(state, "origin", width), offset, scatter)
+
+    def decayed(self, factor: float) -> "Pairwise":
+        return self._replace(weight=self.weight * factor, scatter=self.scatter * factor)
+
+    def reordered(self, order: Array) -> "Pairwise":
+        return Pairwise(*(part[np.ix_(*[order] * part.ndim)] for part in self))
+
+    def pooled(self, other: "Pairwise") -> "Pairwise":
+        """Chan's rule, entry by entry."""
+        heavier = self.weight.diagonal() >= other.weight.diagonal()
+        origin = np.where(
+            heavier, self.origin + self.offset.diagonal(), other.origin + other.offset.diagonal()
+        )
+        mine = self.offset + (self.origin - origin)[:, None]
+        theirs = other.offset + (other.origin - origin)[:, None]
+        weight = self.weight + other.weight
+        divisor = np.maximum(weight, TINY)
+        share = other.weight / divisor
+        gap = theirs - mine
+        scatter = gap * gap.T
+        scatter *= share
+        scatter *= self.weight
+        scatter += self.scatter
+        scatter += other.scatter
+        mine *= np.divide(self.weight, divisor, out=divisor)
+        theirs *= share
+        mine += theirs
+        return Pairwise(weight, origin, mine, scatter)

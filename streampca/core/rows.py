@@ -1,0 +1,107 @@
+"""Checked rows: a float matrix, dense or CSR, in which NaN is a missing value."""
+
+import sys
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streampca.core.errors import DataError
+
+Array: TypeAlias = NDArray[Any]
+Rows: TypeAlias = Any  # an Array or a scipy CSR array; scipy is loaded only by those who use it
+
+EPSILON = float(np.finfo(np.float64).eps)
+# Squares of values, times weights, summed over any real stream, stay far below 1e308.
+MAX_MAGNITUDE = 1e100
+MAX_WEIGHT = 1e50
+
+
+def is_sparse(rows: object) -> bool:
+    sparse = sys.modules.get("scipy.sparse")
+    return sparse is not None and bool(sparse.issparse(rows))
+
+
+def dense(rows: Rows) -> Array:
+    matrix: Array = rows if isinstance(rows, np.ndarray) else rows.toarray()
+    return matrix
+
+
+def stack(parts: Sequence[Rows]) -> Rows:
+    """A new float64 matrix, sparse if any part is."""
+    if all(isinstance(part, np.ndarray) for part in parts):
+        return np.concatenate(parts, dtype=np.float64)
+    from scipy import sparse
+
+    return sparse.vstack([sparse.csr_array(part) for part in parts], format="csr", dtype=np.float64)
+
+
+def spans(count: int, size: int) -> Iterator[slice]:
+    return (slice(start, min(start + size, count)) for start in range(0, count, size))
+
+
+def take(weights: Array | None, index: slice | Array) -> Array | None:
+    return None if weights is None else weights[index]
+
+
+def rows_with_holes(rows: Rows) -> Array:
+    """A mask. Checked values are finite, so a row's sum is NaN only for a hole."""
+    mask: Array = np.isnan(rows @ np.ones(rows.shape[1]))
+    return mask
+
+
+def is_ordinary(values: Array) -> bool:
+    """Whether there is no hole and nothing too large, in one pass. False means: look closer."""
+    if not values.flags.forc:
+        return float(values.min()) >= -MAX_MAGNITUDE and float(values.max()) <= MAX_MAGNITUDE
+    flat = values.ravel(order="K")
+    return float(np.vdot(flat, flat)) <= MAX_MAGNITUDE**2
+
+
+def too_large(values: Array) -> Array:
+    mask: Array = np.abs(values) > np.float64(MAX_MAGNITUDE)
+    return mask
+
+
+def refusal(value: object) -> str:
+    """Why a value cannot be learned."""
+    if isinstance(value, float):
+        limit = f"is past the largest magnitude, {MAX_MAGNITUDE:g}"
+        return f"{value} " + ("is not finite" if np.isinf(value) else limit)
+    text = repr(value)
+    return f"{text if len(text) <= 60 else text[:57] + '...'} is not a number"
+
+
+def refuse(row: int, column: int, names: Sequence[Hashable] | None, value: object) -> DataError:
+    return DataError(f"row {row}, feature {names[column] if names else column!r}: {refusal(value)}")
+
+
+def check_values(rows: Rows, names: Sequence[Hashable] | None) -> None:
+    values = rows if isinstance(rows, np.ndarray) else rows.data
+    if not values.size or is_ordinary(values):
+        return
+    extremes = np.array([np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)])
+    if too_large(extremes).any():
+        place = np.argwhere(too_large(values))[0]
+        value = float(values[tuple(place)])
+        if values is not rows:
+            place = [np.searchsorted(rows.indptr, place[0], "right") - 1, rows.indices[place[0]]]
+        raise refuse(int(place[0]), int(place[1]), names, value)
+
+
+def check_weights(sample_weight: object, count: int) -> Array | None:
+    if sample_weight is None:
+        return None
+    try:
+        weights = np.asarray(sample_weight, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise DataError(f"sample_weight is not numeric: {error}") from None
+    if weights.shape not in ((), (count,)):
+        raise DataError(f"sample_weight has shape {weights.shape}, for {count} rows")
+    weights = np.broadcast_to(weights, count)
+    good = (weights >= 0) & (weights <= MAX_WEIGHT)
+    if not good.all():
+        row = int(good.argmin())
+        raise DataError(f"row {row}: weight {weights[row]} is not between 0 and {MAX_WEIGHT:g}")
+    return weights

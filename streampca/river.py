@@ -1,0 +1,88 @@
+"""streampca in river pipelines."""
+
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import numpy as np
+from river import base
+
+from streampca.core import frames
+from streampca.core.estimator import StreamingPCA
+from streampca.core.features import Features
+from streampca.core.rows import Array
+
+
+def _start(model: StreamingPCA, names: Iterable[Hashable]) -> None:
+    # In river the order of a dict's keys must not matter.
+    ordered = sorted(names, key=lambda name: (type(name).__name__, str(name)))
+    model.start(Features(len(ordered), ordered))
+
+
+def _rows(model: StreamingPCA, X: Any) -> Array:
+    """A frame's rows. In river an absent column is like an absent key: a hole."""
+    assert model.features
+    rows: Array = model.features.rows(X, absent_is_hole=True)
+    return rows
+
+
+class PCA(base.Transformer):
+    """Streaming PCA. The parameters are those of `StreamingPCA`, which is held as `model`.
+
+    Outputs are rotated by default, so that the learner they feed sees steady columns. The features
+    are those of the first row, or `features`. Before any row is learned the outputs are zeros.
+
+    >>> pca = PCA(n_components=1)
+    >>> for x in [{"a": 0, "b": 0}, {"a": 3, "b": 4}, {"a": 6, "b": 8}]:
+    ...     pca.learn_one(x)
+    >>> round(pca.transform_one({"a": 6, "b": 8})[0], 6)
+    5.0
+    """
+
+    def __init__(
+        self,
+        n_components: int | float | None = 2,
+        method: str = "auto",
+        solver: str = "auto",
+        standardize: bool = False,
+        whiten: bool = False,
+        ddof: int = 1,
+        refresh_every: int | None = None,
+        warmup: int | None = None,
+        half_life: float | None = None,
+        window: int | None = None,
+        align: str = "rotate",
+        features: tuple[Hashable, ...] | None = None,
+    ) -> None:
+        params = {name: value for name, value in locals().items() if name != "self"}
+        vars(self).update(params)
+        self.model = StreamingPCA(**params)
+
+    def learn_one(self, x: dict[Any, Any]) -> None:
+        if not self.model.learner:
+            if not x:
+                return
+            _start(self.model, x)
+        self.model.learn_one(x)
+
+    def transform_one(self, x: dict[Any, Any]) -> dict[Any, Any]:
+        if not self.model.n_samples_seen_:
+            return dict.fromkeys(range(self._first_width()), 0.0)
+        scores: dict[Any, Any] = self.model.transform_one(x)
+        return scores
+
+    def learn_many(self, X: Any) -> None:
+        if not self.model.learner:
+            _start(self.model, frames.names(X) or ())
+        assert self.model.learner
+        self.model.learner.learn(_rows(self.model, X))
+
+    def transform_many(self, X: Any) -> Any:
+        if self.model.n_samples_seen_:
+            scores = self.model.basis.project(_rows(self.model, X))
+        else:
+            scores = np.zeros((len(X), self._first_width()))
+        return frames.like(X, scores, range(scores.shape[1]))
+
+    def _first_width(self) -> int:
+        wanted = self.model.options.n_components
+        return wanted if isinstance(wanted, int) else 1

@@ -1,0 +1,35 @@
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+from river import checks, datasets, evaluate, linear_model, metrics, preprocessing
+
+from streampca.river import PCA
+
+pytestmark = pytest.mark.filterwarnings("ignore::streampca.StreamPCAWarning")
+
+
+@pytest.mark.parametrize(
+    "check", list(checks.yield_checks(PCA())), ids=lambda check: check.__name__
+)
+def test_river_checks(check):
+    check(PCA())
+
+
+def test_feeds_a_learner():
+    model = PCA(5) | preprocessing.StandardScaler() | linear_model.LogisticRegression()
+    assert (
+        evaluate.progressive_val_score(datasets.Phishing(), model, metrics.Accuracy()).get() > 0.8
+    )
+
+
+@pytest.mark.parametrize("kind", [pd.DataFrame, pl.DataFrame])
+def test_many_is_one_by_one(kind):
+    records = [x for x, _ in datasets.ImageSegments().take(500)]
+    one, many = PCA(3, standardize=True), PCA(3, standardize=True)
+    for record in records:
+        one.learn_one(record)
+    many.learn_many(kind(records))
+    scores = many.transform_many(kind(records[:5]))
+    assert type(scores) is kind
+    assert_allclose(scores, [list(one.transform_one(x).values()) for x in records[:5]], atol=1e-9)
