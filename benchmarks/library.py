@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from harness import batches, correlated, main, race, row, table
-from river import preprocessing
+from river import anomaly, preprocessing
 from scipy import sparse
 from sklearn.decomposition import IncrementalPCA, KernelPCA
 
 import streampca.river
 import streampca.sklearn
-from streampca import StreamingKernelPCA, StreamingPCA
+from streampca import Monitor, StreamingKernelPCA, StreamingPCA
 
 WIDTHS = (3, 16, 50, 100, 256, 500, 1000)
 
@@ -78,6 +78,24 @@ def dicts() -> None:
             lambda: one_by_one(preprocessing.SVD(k), records),
         )
         row(width, f"{peer / ours:.1f}x", f"{peer / adapter:.1f}x")
+
+
+def detector() -> None:
+    def watch(model: Any, records: list[Any]) -> None:
+        for record in records:
+            model.score_one(record)
+            model.learn_one(record)
+
+    table("Anomaly scores, against river's HalfSpaceTrees", "Fields", "One by one", "In batches")
+    for width in (5, 60):
+        frame = pd.DataFrame(correlated(20_000, width) / 10).add_prefix("f")
+        records = frame.to_dict("records")
+        single, batched, peer = race(
+            lambda: watch(streampca.river.PCAAnomalyDetector(), records),
+            lambda: Monitor().score_then_learn(frame),
+            lambda: watch(anomaly.HalfSpaceTrees(), records),
+        )
+        row(width, f"{peer / single:.1f}x", f"{peer / batched:.0f}x")
 
 
 def adapters() -> None:
@@ -205,5 +223,5 @@ def kernel() -> None:
 
 
 if __name__ == "__main__":
-    sections = batch, stream, dicts, adapters, options, wide, sparse_rows, kernel
+    sections = batch, stream, dicts, detector, adapters, options, wide, sparse_rows, kernel
     main({section.__name__: section for section in sections})

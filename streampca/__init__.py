@@ -15,12 +15,18 @@ from streampca.core.errors import (
 if TYPE_CHECKING:
     from streampca.core.estimator import StreamingPCA
     from streampca.core.kernel import StreamingKernelPCA
+    from streampca.monitor.monitor import Monitor
 
-_HOMES = {"StreamingPCA": "core.estimator", "StreamingKernelPCA": "core.kernel"}
+_HOMES = {
+    "StreamingPCA": "core.estimator",
+    "StreamingKernelPCA": "core.kernel",
+    "Monitor": "monitor.monitor",
+}
 
 __all__ = [
     "DataError",
     "ModelFileError",
+    "Monitor",
     "NotFittedError",
     "SettingError",
     "StreamPCAError",

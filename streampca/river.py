@@ -10,6 +10,9 @@ from streampca.core import frames
 from streampca.core.estimator import StreamingPCA
 from streampca.core.features import Features
 from streampca.core.rows import Array
+from streampca.monitor.monitor import Monitor
+from streampca.monitor.policy import Policy
+from streampca.monitor.scorer import Scorer
 
 
 def _start(model: StreamingPCA, names: Iterable[Hashable]) -> None:
@@ -86,3 +89,81 @@ class PCA(base.Transformer):
     def _first_width(self) -> int:
         wanted = self.model.options.n_components
         return wanted if isinstance(wanted, int) else 1
+
+
+class PCAAnomalyDetector(base.AnomalyDetector):
+    """A standardized `Monitor`, held as `monitor`. A score above 1 is an alarm.
+
+    Scores are 0 during the warm-up.
+
+    >>> detector = PCAAnomalyDetector()
+    >>> for a, noise in np.random.default_rng(0).normal(size=(500, 2)):
+    ...     detector.learn_one({"a": a, "b": a + noise / 100})
+    >>> detector.score_one({"a": 1, "b": 1}) < 1 < detector.score_one({"a": 1, "b": -1})
+    True
+    """
+
+    def __init__(
+        self,
+        n_components: int | float | None = 0.95,
+        method: str = "auto",
+        refresh_every: int | None = None,
+        warmup: int | None = None,
+        half_life: float | None = None,
+        window: int | None = None,
+        features: tuple[Hashable, ...] | None = None,
+        false_alarm_rate: float = Policy.false_alarm_rate,
+        limits: str = Policy.limits,
+        learn: str = Policy.learn,
+        smoothing: float | None = Policy.smoothing,
+        accept_after: int = Policy.accept_after,
+    ) -> None:
+        params = {name: value for name, value in locals().items() if name != "self"}
+        vars(self).update(params)
+        policy = {name: params.pop(name) for name in list(params) if hasattr(Policy, name)}
+        self._monitor = Monitor(StreamingPCA(standardize=True, **params), **policy)
+        # Rows wait here for as long as learning them could not change a score.
+        self._waiting: list[bytes] = []
+        self._room = 0
+        self._judge: tuple[Scorer, float] | None = None
+
+    @property
+    def monitor(self) -> Monitor:
+        """Up to date with every row learned."""
+        if self._waiting:
+            rows = np.frombuffer(b"".join(self._waiting)).reshape(len(self._waiting), -1)
+            self._waiting = []
+            self._monitor.score_then_learn(rows)
+        self._room, self._judge = 0, None
+        return self._monitor
+
+    def learn_one(self, x: dict[Any, Any]) -> None:
+        model = self._monitor.pca
+        if not model.features:
+            if not x:
+                return
+            _start(model, x)
+            assert model.features
+        self._waiting.append(model.features.pack(x))
+        if len(self._waiting) >= self._room:
+            self._room = self.monitor.room
+
+    def score_one(self, x: dict[Any, Any]) -> float:
+        model = self._monitor.pca
+        if not (model.features and model.learner and model.learner.warm):
+            return 0.0
+        packed = None if self._monitor.policy.smoothing else model.features.pack_whole(x)
+        if packed is None:
+            monitor = self.monitor if self._monitor.policy.smoothing else self._monitor
+            return float(monitor.score([x]).anomaly[0])
+        if not self._judge:
+            baseline, _ = self._monitor.parts()
+            self._judge = baseline.scorer(), baseline.limit.value(baseline.scorer())
+        scorer, limit = self._judge
+        return scorer.distance_of_whole(np.frombuffer(packed)) / limit
+
+    def learn_many(self, X: Any) -> None:
+        model = self._monitor.pca
+        if not model.learner:
+            _start(model, frames.names(X) or ())
+        self.monitor.score_then_learn(_rows(model, X))

@@ -1,10 +1,12 @@
+import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 from river import checks, datasets, evaluate, linear_model, metrics, preprocessing
 
-from streampca.river import PCA
+from streampca import Monitor
+from streampca.river import PCA, PCAAnomalyDetector
 
 pytestmark = pytest.mark.filterwarnings("ignore::streampca.StreamPCAWarning")
 
@@ -33,3 +35,22 @@ def test_many_is_one_by_one(kind):
     scores = many.transform_many(kind(records[:5]))
     assert type(scores) is kind
     assert_allclose(scores, [list(one.transform_one(x).values()) for x in records[:5]], atol=1e-9)
+
+
+def test_river_checks_of_the_detector(monkeypatch):
+    monkeypatch.setattr(datasets, "CreditCard", datasets.Shuttle)  # the first is a download
+    checks.check_estimator(PCAAnomalyDetector())
+
+
+@pytest.mark.parametrize("options", [{}, {"smoothing": 0.5}, {"limits": "theory"}])
+def test_the_detector_is_the_monitor(options):
+    records = [x for x, _ in datasets.Shuttle().take(2500)]
+    del records[700]["f3"]
+    detector, scores = PCAAnomalyDetector(**options), []
+    for record in records:
+        scores.append(detector.score_one(record))
+        detector.learn_one(record)
+    monitor = Monitor(**options)
+    expected = monitor.score_then_learn(records)
+    assert_allclose(scores, np.where(expected.warming_up, 0, expected.anomaly), rtol=1e-7)
+    assert detector.monitor.pca.n_samples_seen_ == monitor.pca.n_samples_seen_

@@ -137,7 +137,7 @@ class Basis:
 
     @cached_property
     def _projection(self) -> tuple[Array, Array]:
-        matrix = np.ascontiguousarray((self._rotated(self.live_axes / self._units) / self.scale).T)
+        matrix = np.ascontiguousarray(self.outputs((self.live_axes / self.scale).T))
         return matrix, self.mean.offset @ matrix
 
     @cached_property
@@ -147,13 +147,20 @@ class Basis:
         return FullModel(self.covariance)
 
     def centred(self, rows: Rows) -> Array:
-        """Dense centred rows, holes filled."""
         centred: Array = dense(rows) - self.mean.origin
         centred -= self.mean.offset
-        holed = rows_with_holes(centred)
-        if holed.any():
-            centred[holed] = self._filler.fill(centred[holed])
         return centred
+
+    def fill(self, centred: Array) -> Array:
+        """Gives the holes of centred rows their conditional mean, in place."""
+        holed = rows_with_holes(centred)
+        centred[holed] = self._filler.fill(centred[holed])
+        return centred
+
+    def outputs(self, along: Array) -> Array:
+        """Scores from the coordinates along `live_axes`: whitened and rotated as asked."""
+        scores: Array = along / np.transpose(self._units) if self.whiten else along
+        return scores if self.rotation is None else scores @ self.rotation
 
     def project_whole(self, rows: Array) -> Array:
         """Scores of one dense row or a block of them; NaN where a row has a hole."""
@@ -177,7 +184,7 @@ class Basis:
         if np.isnan(scores[:, 0].sum()):
             holed = np.flatnonzero(np.isnan(scores[:, 0]))
             for span in spans(len(holed), size):
-                scores[holed[span]] = self.centred(rows[holed[span]]) @ matrix
+                scores[holed[span]] = self.fill(self.centred(rows[holed[span]])) @ matrix
         return scores
 
     def reconstruct(self, scores: Array) -> Array:

@@ -9,7 +9,7 @@ from streampca.core import solve
 from streampca.core.mean import Mean, degrees_of_freedom
 from streampca.core.options import Options
 from streampca.core.pairwise import Pairwise
-from streampca.core.rows import Array, Rows, dense, is_ordinary, spans, take
+from streampca.core.rows import Array, Rows, dense, is_ordinary, rows_with_holes, spans, take
 from streampca.core.spectrum import Spectrum, column_scales
 from streampca.core.storage import State, array
 
@@ -19,7 +19,7 @@ MIN_BLOCK_ROWS = 1024
 
 @dataclass
 class Covariance:
-    """Blocks with a hole are summed apart, so that complete ones never pay for them."""
+    """`mean` and `scatter` cover the complete rows. Rows with a hole are summed apart."""
 
     mean: Mean
     scatter: Array
@@ -44,10 +44,17 @@ class Covariance:
         for span in spans(count, max(BLOCK_VALUES // width, MIN_BLOCK_ROWS)):
             block, shares = dense(rows[span]), take(weights, span)
             # Where holes are common, the first rows show one and save a wasted pass.
-            if (self.pairwise and not is_ordinary(block[:32])) or not self._add_whole(
-                block, shares
-            ):
-                self._pool(Pairwise.of_rows(block, shares))
+            suspect = self.pairwise and not is_ordinary(block[:32])
+            if suspect or not self._add_whole(block, shares):
+                self._add_holed(block, shares)
+
+    def _add_holed(self, rows: Array, weights: Array | None) -> None:
+        holed = rows_with_holes(rows)
+        if not holed.all():
+            self._add_whole(rows[~holed], take(weights, ~holed))
+            rows, weights = rows[holed], take(weights, holed)
+        if len(rows):
+            self._pool(Pairwise.of_rows(rows, weights))
 
     def _add_whole(self, rows: Array, weights: Array | None) -> bool:
         by_column = rows.strides[0] < rows.strides[1]

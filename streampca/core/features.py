@@ -36,7 +36,8 @@ class Features:
         if not width:
             raise DataError("the rows have no features")
         self.width, self.chosen = width, chosen
-        self.names = names and tuple(n.item() if isinstance(n, np.generic) else n for n in names)
+        plain = (name.item() if isinstance(name, np.generic) else name for name in names or ())
+        self.names: tuple[Hashable, ...] | None = tuple(plain) or None
         self._known = set(self.names or ())
         if self.names and len(self._known) < width:
             raise DataError(f"feature names are repeated: {_repeated(self.names)}")

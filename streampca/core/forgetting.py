@@ -35,6 +35,9 @@ class History:
         if self.half_life:
             self.summary.decay(0.5 ** (rows / self.half_life))
 
+    def decay(self, factor: float) -> None:
+        self.summary.decay(factor)
+
     def merge(self, other: Summary) -> None:
         self.summary.merge(other)
 
@@ -106,6 +109,10 @@ class Window:
             else:
                 self.front, self.back = max(self.front - 1, 0), max(self.back - 1, 0)
             count -= len(oldest.weights)
+
+    def decay(self, factor: float) -> None:
+        self.blocks = deque(_Block(block.rows, block.weights * factor) for block in self.blocks)
+        self.front = 0
 
     def merge(self, other: Summary) -> None:
         raise SettingError("models with a window cannot merge: their rows have no common order")

@@ -12,7 +12,7 @@ RIDGE = 1e-10
 BLOCK_VALUES = 2**20
 
 
-def by_count(mask: Array) -> Iterator[tuple[Array, Array]]:
+def _by_count(mask: Array) -> Iterator[tuple[Array, Array]]:
     """Groups rows to solve together: (n, 1) row numbers and their (n, m) marked columns."""
     counts = mask.sum(axis=1)
     for count in np.unique(counts[counts > 0]):
@@ -21,7 +21,7 @@ def by_count(mask: Array) -> Iterator[tuple[Array, Array]]:
             yield group[span, None], np.nonzero(mask[group[span]])[1].reshape(-1, count)
 
 
-def submatrices(matrix: Array, columns: Array) -> Array:
+def _submatrices(matrix: Array, columns: Array) -> Array:
     blocks: Array = matrix[columns[:, :, None], columns[:, None, :]]
     return blocks
 
@@ -29,8 +29,8 @@ def submatrices(matrix: Array, columns: Array) -> Array:
 def _solve_marked(matrix: Array, mask: Array, right: Array) -> Array:
     """Row by row, solves the marked part of `matrix` against the marked part of `right`."""
     solution = np.zeros_like(right)
-    for rows, columns in by_count(mask):
-        solved = np.linalg.solve(submatrices(matrix, columns), right[rows, columns, None])
+    for rows, columns in _by_count(mask):
+        solved = np.linalg.solve(_submatrices(matrix, columns), right[rows, columns, None])
         solution[rows, columns] = solved[..., 0]
     return solution
 
@@ -55,6 +55,18 @@ class FullModel:
         filled[~few] = _solve_marked(self.matrix, ~holes[~few], known[~few]) @ self.matrix
         filled[few] = -_solve_marked(self.precision, holes[few], known[few] @ self.precision)
         return np.where(holes, filled * self.deviation, centred)
+
+    def uncertainty(self, holes: Array, weights: Array) -> Array:
+        """(d, d): the weighted sum over rows of their holes' covariance given their values."""
+        width = len(self.matrix)
+        total = np.zeros(width * width)
+        for rows, columns in _by_count(holes):
+            blocks = np.linalg.inv(_submatrices(self.precision, columns)) * weights[rows, None]
+            places = columns[:, :, None] * width + columns[:, None, :]
+            np.add.at(total, places.ravel(), blocks.ravel())
+        summed: Array = total.reshape(width, width) * np.outer(self.deviation, self.deviation)
+        summed += summed.T
+        return summed / 2
 
 
 class FactorModel:

@@ -38,9 +38,7 @@ class Learner:
         self.n_samples = 0
         self.failures = 0
         self.warm = False
-        self._memory = (Window if options.window else History)(
-            options, width, state and state["summary"]
-        )
+        self._memory = self._new_memory(state and state["summary"])
         self._buffer = bytearray()
         self._capacity = min(8 * width * BUFFER_ROWS, BUFFER_BYTES)
         self._basis: Basis | None = None
@@ -50,6 +48,9 @@ class Learner:
         if state:
             self._restore(state)
         self._due = self._next_refresh()
+
+    def _new_memory(self, state: State | None = None) -> History | Window:
+        return (Window if self.options.window else History)(self.options, self.width, state)
 
     def _restore(self, state: State) -> None:
         self.n_samples = count(state, "n_samples")
@@ -148,6 +149,24 @@ class Learner:
                 if not warm:
                     parts.append(self.basis(single=rows.shape[0] == 1).project(piece))
         return padded(parts)
+
+    def restart(self, rows: Rows, warm: bool) -> None:
+        """Redoes the warm-up so far with `rows`, and ends it if `warm`."""
+        with self.lock:
+            self._memory, self._buffer, self.n_samples = self._new_memory(), bytearray(), 0
+            self._absorb(rows, None)
+            self.warm, self._batch = warm, False
+            self._due = self._next_refresh()
+            self._solve(ends_warmup=warm)
+
+    def rebase(self, rows: Rows, factor: float) -> None:
+        """Scales the weight of everything so far, learns `rows`, and solves."""
+        with self.lock:
+            self._flush()
+            self._memory.decay(factor)
+            self._absorb(rows, None)
+            self._due = self._next_refresh()
+            self._solve()
 
     def _pieces(self, count: int) -> Iterator[slice]:
         """Spans that end at refreshes. Each must be learned before the next is asked for."""

@@ -112,4 +112,4 @@ class Options:
         if self.refresh_every:
             return self.refresh_every
         memory = self.half_life or self.window or math.inf
-        return int(max(min(max(4 * width, 1000), 10_000, memory / 4), 1))
+        return int(max(min(max(4 * width, 500), 10_000, memory / 4), 1))

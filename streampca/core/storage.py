@@ -124,7 +124,9 @@ def _tree(file: IO[bytes]) -> State:
         return state
 
 
-def array(state: State, name: str, *shape: int | None, least: float = -math.inf) -> Array:
+def array(
+    state: State, name: str, *shape: int | None, least: float = -math.inf, holes: bool = False
+) -> Array:
     """A stored float64 array, checked. None in `shape` stands for any length."""
     value: Array = state[name]
     fits = value.ndim == len(shape) and all(
@@ -132,7 +134,7 @@ def array(state: State, name: str, *shape: int | None, least: float = -math.inf)
     )
     if not fits or value.dtype != np.float64:
         raise ModelFileError(f"damaged: {name} is {value.dtype} of shape {value.shape}")
-    if not (np.isfinite(value).all() and value.min(initial=math.inf) >= least):
+    if np.isinf(value).any() or (value < least).any() or (not holes and np.isnan(value).any()):
         raise ModelFileError(f"damaged: {name} holds impossible values")
     return value
 

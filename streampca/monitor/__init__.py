@@ -1,0 +1,1 @@
+"""Anomaly statistics, their limits, what to learn from, episodes and explanations."""

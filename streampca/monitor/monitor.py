@@ -1,0 +1,307 @@
+"""`Monitor`: scores each row against a streaming PCA before learning it."""
+
+import logging
+from collections.abc import Hashable
+from contextlib import nullcontext
+from dataclasses import asdict
+from typing import Any, Self
+
+import numpy as np
+
+from streampca.core import storage
+from streampca.core.errors import DataError, ModelFileError, NotFittedError, SettingError
+from streampca.core.estimator import StreamingPCA
+from streampca.core.features import listed, one_row
+from streampca.core.learner import PROVISIONAL_GROWTH
+from streampca.core.rows import Array, Rows, dense, spans
+from streampca.core.storage import PathLike, State
+from streampca.monitor.baseline import Baseline
+from streampca.monitor.episodes import Episode
+from streampca.monitor.limits import RECENT_BLOCKS, Limit, Sample, quantile, smoothed
+from streampca.monitor.policy import Policy
+from streampca.monitor.watch import Scores, Watch, judged
+
+log = logging.getLogger("streampca")
+
+BLOCK_VALUES = 2**18
+MAX_HELD_BYTES = 2**31
+LOOK_AHEAD = 200
+SETS_THE_LIMIT = ("false_alarm_rate", "limits", "smoothing")
+
+
+class Monitor:
+    """Raises an alarm on rows that do not fit, and says which features are to blame.
+
+    Args:
+        pca: The model, new or fitted. The default is `StreamingPCA(standardize=True)`.
+        false_alarm_rate: The share of normal rows that may alarm.
+        limits: "calibrated" sets the limit from scores. "theory" uses the textbook limits, which
+            suit a stream that is often anomalous.
+        learn: What a stream learns. "normal" withholds sustained runs of alarms; "all"; "none".
+        smoothing: The newest row's weight in a moving average of the anomaly figure, above 0 and
+            at most 1. It finds faint lasting faults, and blurs brief ones.
+        accept_after: Under "normal", an episode this many rows long becomes normal: its rows
+            are learned, and the past loses as much weight as it takes to quiet them.
+        accept_minutes: Where rows come with times, it must also have lasted this long.
+
+    >>> a, noise = np.random.default_rng(0).normal(size=(2, 500))
+    >>> monitor = Monitor().fit(np.c_[a, a + noise / 100])
+    >>> monitor.score([[1, 1], [1, -1]]).alarm
+    array([False,  True])
+    """
+
+    def __init__(
+        self,
+        pca: StreamingPCA | None = None,
+        *,
+        false_alarm_rate: float = Policy.false_alarm_rate,
+        limits: str = Policy.limits,
+        learn: str = Policy.learn,
+        smoothing: float | None = Policy.smoothing,
+        accept_after: int = Policy.accept_after,
+        accept_minutes: float = Policy.accept_minutes,
+    ) -> None:
+        self.pca = StreamingPCA(standardize=True) if pca is None else pca
+        self.policy = Policy(
+            false_alarm_rate, limits, learn, smoothing, accept_after, accept_minutes
+        )
+        self._parts: tuple[Baseline, Watch] | None = None
+        self._warmup_rows = np.empty((0, 0))
+
+    def parts(self, warming_up: bool = False) -> tuple[Baseline, Watch]:
+        """Made once the model's columns are known, and anew if the model is fitted again."""
+        learner, features = self.pca.learner, self.pca.features
+        if not (learner and features):
+            raise NotFittedError("the monitor has learned no rows yet")
+        if not self._parts or self._parts[0].learner is not learner:
+            held = max(learner.warmup, min(self.policy.accept_after, 2000))
+            if 8 * held * learner.width > MAX_HELD_BYTES:
+                raise SettingError(
+                    f"a monitor holds up to {held:,} rows, which at {learner.width:,} features is "
+                    "past its limit of 2 GiB: lower warmup and accept_after"
+                )
+            if learner.n_samples and not (learner.warm or warming_up):
+                learner.end_warmup()
+            baseline = Baseline(learner, self.policy, linear=learner.width == features.width)
+            names = features.names or tuple(range(features.width))
+            self._parts = baseline, Watch(self.policy, names, learner.width, held)
+            self._warmup_rows = np.empty((0, learner.width))
+        return self._parts
+
+    # Batches
+
+    def fit(self, X: Any) -> Self:
+        """Starts again, learns every row, and sets the limit on held-out contiguous folds."""
+        self.pca.fit(X)
+        rows = self._rows(X)
+        sample = Sample(self.parts()[0].learner.width)
+        sample.add(rows)
+        return self.settle(sample)
+
+    def settle(self, sample: Sample) -> Self:
+        """The end of `fit`, for a model that was taught in batches, of which `sample` was taken."""
+        baseline, _ = self.parts()
+        baseline.calibrate(self.pca.embed(sample.rows()), settled=True)
+        return self
+
+    def calibrate(self, X: Any) -> Self:
+        """Sets the limit from normal rows that the model has not learned."""
+        baseline, _ = self.parts()
+        if self.policy.limits == "theory":
+            raise SettingError('calibrate cannot go with limits="theory", which no rows move')
+        if not (
+            blocks := [baseline.scorer().measure(b).distance for b in self._blocks(self._rows(X))]
+        ):
+            raise DataError("there are no rows to calibrate on")
+        index = smoothed(np.concatenate(blocks), self.policy.smoothing, None)
+        baseline.limit = Limit([quantile(index, self.policy.false_alarm_rate)] * RECENT_BLOCKS)
+        return self
+
+    def score(self, X: Any) -> Scores:
+        """Scores rows, and changes nothing. Smoothing continues from the stream's last row."""
+        baseline, watch = self.parts()
+        scorer, level, parts = baseline.scorer(), watch.level, []
+        limit, warming_up = baseline.limit.value(scorer), not baseline.learner.warm
+        for block in self._blocks(self._rows(X)):
+            measured = scorer.measure(block)
+            index = smoothed(measured.distance, self.policy.smoothing, level)
+            level, anomaly = float(index[-1]), index / limit
+            anomaly = anomaly.clip(max=1) if warming_up else anomaly
+            parts.append(
+                judged(scorer, measured, anomaly, len(watch.episodes.names), warming_up)[0]
+            )
+        return Scores.joined(parts or [self._no_scores()])
+
+    def explain(self, x: Any) -> list[tuple[Hashable, float]]:
+        """Features and their shares of the blame for one row, largest first."""
+        baseline, watch = self.parts()
+        scorer, names = baseline.scorer(), watch.episodes.names
+        measured = scorer.measure(next(self._blocks(self._rows(one_row(x)))))
+        blame = scorer.contributions(measured, np.array([0]))[0, -len(names) :]
+        shares = blame / (blame.sum() or 1.0)
+        return [(names[j], float(shares[j])) for j in np.argsort(-shares, kind="stable")]
+
+    # Streams
+
+    def score_then_learn(self, X: Any, times: Any = None) -> Scores:
+        """Scores each row on what came before it. `times` are the rows' own, in seconds."""
+        if self.policy.learn == "none" and not self.pca.n_samples_seen_:
+            raise SettingError('learn="none" needs a model that has already learned')
+        learner, rows, _ = self.pca.admit(X)
+        if times is not None and (times := np.asarray(times, float)).shape != rows.shape[:1]:
+            raise DataError(f"times has shape {times.shape}, for {rows.shape[0]} rows")
+        start, parts = 0, []
+        with learner.lock:
+            baseline, watch = self.parts()
+            while start < rows.shape[0]:
+                # Withheld rows bring a refresh no nearer. Without looking past it, an outage
+                # could be crossed a row at a time.
+                size = min(watch.room, self.room + LOOK_AHEAD) if watch.withholding else self.room
+                span = slice(start, start + size)
+                block = dense(self.pca.embed(rows[span]))
+                if learner.warm:
+                    parts.append(
+                        self._step(baseline, watch, block, None if times is None else times[span])
+                    )
+                else:
+                    parts.append(self._warm_up(baseline, watch, block))
+                start += len(parts[-1].alarm)
+        return Scores.joined(parts or [self._no_scores()])
+
+    @property
+    def room(self) -> int:
+        """How many more rows are sure to meet the same basis and the same limit."""
+        baseline, watch = self.parts()
+        learner = baseline.learner
+        if not learner.warm:
+            return learner.warmup - watch.seen
+        return watch.room if self.policy.learn == "none" else min(watch.room, learner.room)
+
+    def _step(self, baseline: Baseline, watch: Watch, rows: Array, times: Array | None) -> Scores:
+        scorer, moving = baseline.scorer(), watch.moved > 0
+        frozen = self.policy.learn == "none"
+        room = len(rows) if frozen else baseline.learner.room
+        result, weights = watch.see(scorer, baseline.limit.value(scorer), rows, times, room)
+        if scorer.kind != "theory" and not (frozen and baseline.limit.settled):
+            baseline.limit.extend(watch.quantiles)
+        watch.quantiles = []
+        if not frozen:
+            baseline.learn(rows[: len(result.alarm)], weights)
+        if baseline.linear and len(started := np.flatnonzero((watch.moved > 0) & ~moving)):
+            names = listed(watch.episodes.names[column] for column in started)
+            log.warning(
+                "%s was constant and has started moving: it is not scored until learned", names
+            )
+        if watch.persists:
+            kept = baseline.accept(watch.run_rows)
+            log.warning(
+                f"new baseline: the shift since row {watch.episodes.recent[-1].start} persists, so "
+                f"it is now normal; what was learned before keeps {kept:.0%} of its weight"
+            )
+            watch.accept()
+        return result
+
+    def _warm_up(self, baseline: Baseline, watch: Watch, rows: Array) -> Scores:
+        """Warm-up rows are held, to leave out a wild one once there are more to judge by."""
+        held = self._warmup_rows = np.concatenate([self._warmup_rows, rows])
+        watch.seen, learner = len(held), baseline.learner
+        last, warm = learner.last_basis, len(held) == learner.warmup
+        if warm or len(rows) > 1 or not last or len(held) >= PROVISIONAL_GROWTH * last.n_samples:
+            learned = baseline.restart(held, warm)[-len(rows) :]
+        else:
+            learned = np.ones(1, bool)
+        if warm:
+            self._warmup_rows = held[:0].copy()
+        scorer = baseline.scorer()
+        measured = scorer.measure(rows)
+        anomaly = measured.distance / baseline.limit.value(scorer)
+        anomaly = np.where(learned, anomaly.clip(max=1), anomaly)
+        return judged(scorer, measured, anomaly, len(watch.episodes.names), warming_up=True)[0]
+
+    def refresh(self) -> Self:
+        """Solves now, so that the model reflects every row so far."""
+        baseline, _ = self.parts()
+        with baseline.learner.lock:
+            if len(self._warmup_rows):
+                baseline.restart(self._warmup_rows, warm=False)
+            baseline.learner.refresh()
+        return self
+
+    # What has happened
+
+    @property
+    def episodes_(self) -> list[Episode]:
+        """The latest 100 sustained runs of alarms, oldest first."""
+        return list(self._parts[1].episodes.recent) if self._parts else []
+
+    @property
+    def drift_(self) -> float:
+        """The angle in degrees between the components and their subspace at the last baseline.
+
+        Components count by their variance, so two faint ones that trade places do not read as 90.
+        """
+        return self._parts[0].drift() if self._parts else 0.0
+
+    @property
+    def moved_(self) -> list[Hashable]:
+        """Features that were constant, and so not scored, when a row showed them moving."""
+        if not self._parts or not self._parts[0].linear:
+            return []
+        watch = self._parts[1]
+        return [watch.episodes.names[column] for column in np.flatnonzero(watch.moved)]
+
+    # Saving
+
+    def save(self, path: PathLike) -> None:
+        """Writes the model, its limit and its episodes. `StreamingPCA.load` opens the file too."""
+        with self.pca.learner.lock if self.pca.learner else nullcontext():
+            storage.save(self.state(), path)
+
+    @classmethod
+    def load(cls, path: PathLike, **changes: Any) -> Self:
+        """Opens a monitor's file or a plain model's. `changes` replace the saved options."""
+        Policy(**changes)
+        return storage.load(path, lambda state: cls.restore(state, **changes))
+
+    def state(self) -> State:
+        state: State = {"policy": asdict(self.policy)}
+        if self.pca.learner:
+            baseline, watch = self.parts()
+            state |= {
+                "baseline": baseline.state(),
+                "watch": watch.state(),
+                "held": self._warmup_rows,
+            }
+        return {"model": self.pca.state(), "monitor": state}
+
+    @classmethod
+    def restore(cls, state: State, **changes: Any) -> Self:
+        saved = state.get("monitor", {"policy": {}})
+        monitor = cls(StreamingPCA.restore(state["model"]), **saved["policy"] | changes)
+        if "baseline" not in saved:
+            return monitor
+        learner = monitor.pca.learner
+        if not learner:
+            raise ModelFileError("damaged: it has a monitor's state and no model's")
+        held = storage.array(saved, "held", None, learner.width, holes=True)
+        baseline, watch = monitor.parts(warming_up=bool(len(held)))
+        monitor._warmup_rows = held
+        baseline.restore(saved["baseline"])
+        watch.restore(saved["watch"])
+        if any(changes.get(k, v) != v for k, v in saved["policy"].items() if k in SETS_THE_LIMIT):
+            baseline.forget_limit()
+            watch.block, watch.level = watch.block[:0], None
+        return monitor
+
+    def _rows(self, X: Any) -> Rows:
+        return self.pca.admit(X)[1]
+
+    def _blocks(self, rows: Rows) -> Any:
+        size = max(BLOCK_VALUES // self.parts()[0].learner.width, 256)
+        return (dense(self.pca.embed(rows[span])) for span in spans(rows.shape[0], size))
+
+    def _no_scores(self) -> Scores:
+        basis = self.parts()[0].learner.last_basis
+        scores, floats = np.empty((0, len(basis.variances) if basis else 0)), np.empty(0)
+        flags, blame = np.empty(0, bool), np.empty((0, 0), int)
+        return Scores(scores, floats, floats, floats, flags, blame, np.empty(0, int), flags)

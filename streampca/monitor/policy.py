@@ -1,0 +1,46 @@
+"""The monitor's options."""
+
+import math
+from dataclasses import dataclass
+
+from streampca.core.options import one_of, positive, whole
+
+CHOICES = {"limits": ("calibrated", "theory"), "learn": ("normal", "all", "none")}
+MIN_ACCEPT_ROWS = 10
+
+
+@dataclass(frozen=True)
+class Policy:
+    """Checked options. `Monitor` documents each."""
+
+    false_alarm_rate: float = 0.01
+    limits: str = "calibrated"
+    learn: str = "normal"
+    smoothing: float | None = None
+    accept_after: int = 300
+    accept_minutes: float = 30.0
+
+    def __post_init__(self) -> None:
+        for name, choices in CHOICES.items():
+            one_of(name, getattr(self, name), choices)
+        plain = {
+            "false_alarm_rate": positive("false_alarm_rate", self.false_alarm_rate, 0.5),
+            "smoothing": None
+            if self.smoothing is None
+            else positive("smoothing", self.smoothing, 1),
+            "accept_after": whole("accept_after", self.accept_after, MIN_ACCEPT_ROWS),
+            "accept_minutes": self.accept_minutes
+            and positive("accept_minutes", self.accept_minutes),
+        }
+        for name, value in plain.items():
+            object.__setattr__(self, name, value)
+
+    @property
+    def block_rows(self) -> int:
+        """Enough rows for their quantile to rest on several scores."""
+        return min(max(math.ceil(15 / self.false_alarm_rate), 200), 10_000_000)
+
+    @property
+    def gap(self) -> int:
+        """Alarms this close belong together. Chance alone joins one in ten."""
+        return min(max(round(0.1 / self.false_alarm_rate), 1), 10)

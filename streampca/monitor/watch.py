@@ -1,0 +1,175 @@
+"""One ordered stream of rows under watch: its alarms, its episodes, and what of it to learn.
+
+A watch holds no model. It is handed a scorer and a limit, by a `Monitor` or by a Kafka worker.
+"""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from streampca.core.learner import padded
+from streampca.core.rows import Array
+from streampca.core.storage import State, array, count
+from streampca.monitor.episodes import Episodes, most_to_blame
+from streampca.monitor.limits import quantile, smoothed
+from streampca.monitor.policy import Policy
+from streampca.monitor.scorer import Measured, Scorer
+
+# An alarmed row is learned with no more pull than a row this many times over the limit.
+MOST_PULL = 10.0
+# An episode's rows count toward the limit as no more than this many times over it.
+MOST_LIFT = 3.0
+# A constant column has no scale to judge a jump by, so a huge one is believed only when it repeats.
+MOVES_TO_BELIEVE = 3
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Arrays with an entry for each row."""
+
+    scores: Array  # (n, k)
+    t2: Array
+    spe: Array
+    anomaly: Array  # 1.0 is the limit
+    alarm: Array
+    blame: Array  # (n, 3) for an alarmed row, the columns most to blame; -1 otherwise
+    model: Array  # the id of the basis used
+    warming_up: Array
+
+    @classmethod
+    def joined(cls, parts: list["Scores"]) -> "Scores":
+        if len(parts) == 1:
+            return parts[0]
+        rest = (
+            np.concatenate([getattr(p, field.name) for p in parts]) for field in fields(cls)[1:]
+        )
+        return cls(padded([part.scores for part in parts]), *rest)
+
+
+def judged(
+    scorer: Scorer, measured: Measured, anomaly: Array, inputs: int, warming_up: bool = False
+) -> tuple[Scores, Array]:
+    """The scores, and the alarmed rows' contributions from the last `inputs` columns."""
+    alarm, count = anomaly > 1, len(anomaly)
+    contributions = np.empty((0, inputs))
+    if alarm.any():
+        contributions = scorer.contributions(measured, np.flatnonzero(alarm))[:, -inputs:]
+    top = most_to_blame(contributions)
+    blame = np.full((count, top.shape[1]), -1)
+    blame[alarm] = top
+    labels = np.full(count, scorer.basis.id), np.full(count, warming_up)
+    return Scores(*measured[:3], anomaly, alarm, blame, *labels), contributions
+
+
+class Watch:
+    def __init__(self, policy: Policy, names: tuple[Hashable, ...], width: int, held: int) -> None:
+        """`width` counts the learner's columns. The last `held` rows of a long run are kept."""
+        self.policy, self.held = policy, held
+        self.episodes = Episodes(policy.gap, names)
+        self.seen = 0
+        self.level: float | None = None  # the last smoothed index
+        self.block = np.empty(0)  # the scores of the block now filling
+        self.quantiles: list[float] = []  # of finished blocks, for the limit's keeper to take
+        self.run_rows = np.empty((0, width))
+        self.moved = np.zeros(width)  # in how many rows each column has left its constant value
+        self._jumps = np.zeros(width)
+
+    def see(
+        self, scorer: Scorer, limit: float, rows: Array, times: Array | None, room: int
+    ) -> tuple[Scores, Array | None]:
+        """Scores the next rows, and gives the weight to learn each with; None for all in full.
+
+        Stops before more than `room` rows could be learned, so it may score fewer than given.
+        """
+        measured = scorer.measure(rows)
+        index = smoothed(measured.distance, self.policy.smoothing, self.level)
+        if len(rows) > room:
+            withheld = np.argmin(np.append(index / limit > 1, False)) if self.withholding else 0
+            stop = int(withheld) + room
+            rows, index, measured = rows[:stop], index[:stop], measured.head(stop)
+        self.level = float(index[-1]) if self.policy.smoothing else None
+        result, contributions = judged(scorer, measured, index / limit, len(self.episodes.names))
+        alarmed = np.flatnonzero(result.alarm)
+        when = [None] * len(alarmed) if times is None else times[alarmed].tolist()
+        sustained = self.episodes.add(
+            (self.seen + alarmed).tolist(), when, result.anomaly[alarmed].tolist(), contributions
+        )
+        self.seen += len(rows)
+        self.episodes.advance(self.seen)
+        counted = index.copy()
+        counted[alarmed[sustained]] = index[alarmed[sustained]].clip(max=MOST_LIFT * limit)
+        self._fill_block(counted)
+        doubted = self._doubted(scorer, measured.moved)
+        if self.policy.learn != "normal":
+            return result, None
+        self._hold(rows)
+        weights = MOST_PULL / np.maximum(measured.distance / limit, MOST_PULL)
+        weights[alarmed[sustained]] = 0
+        weights[doubted] = 0
+        return result, None if (weights == 1).all() else weights
+
+    def _fill_block(self, index: Array) -> None:
+        self.block, size = np.concatenate([self.block, index]), self.policy.block_rows
+        while len(self.block) >= size:
+            self.quantiles.append(quantile(self.block[:size], self.policy.false_alarm_rate))
+            self.block = self.block[size:]
+
+    def _doubted(self, scorer: Scorer, moved: Array | None) -> list[int]:
+        if moved is None or not moved.any():
+            return []
+        rounding = np.spacing(np.abs(scorer.mean.origin[scorer.constant])) * 4
+        self.moved[scorer.constant] += (np.abs(moved) > rounding).sum(axis=0)
+        absurd = scorer.absurd_moves(moved)
+        jumps = self._jumps[scorer.constant] + absurd.cumsum(axis=0)
+        self._jumps[scorer.constant] = jumps[-1]
+        doubted: list[int] = np.flatnonzero(
+            (absurd & (jumps < MOVES_TO_BELIEVE)).any(axis=1)
+        ).tolist()
+        return doubted
+
+    def _hold(self, rows: Array) -> None:
+        length = min(self.seen - self.episodes.run.start, self.held) if self.episodes.run else 0
+        if length or len(self.run_rows):
+            joined = np.concatenate([self.run_rows, rows[max(len(rows) - length, 0) :]])
+            self.run_rows = joined[len(joined) - length :]
+
+    @property
+    def withholding(self) -> bool:
+        return self.policy.learn == "normal" and self.episodes.current is not None
+
+    @property
+    def room(self) -> int:
+        """Rows until the limit may move or a shift may be accepted."""
+        wait, run = self.policy.accept_after, self.episodes.run
+        left = wait - (self.seen - run.start) % wait if run else wait
+        return min(self.policy.block_rows - len(self.block), left)
+
+    @property
+    def persists(self) -> bool:
+        """Whether the current episode has lasted long enough to be the new normal."""
+        episode, policy = self.episodes.current, self.policy
+        # Asked only at whole multiples of the wait, so that cuts in the input do not matter.
+        if not (episode and self.withholding) or (self.seen - episode.start) % policy.accept_after:
+            return False
+        if episode.start_time is None or episode.last_time is None:
+            return True
+        return episode.last_time - episode.start_time >= 60 * policy.accept_minutes
+
+    def accept(self) -> None:
+        self.episodes.close(accepted=True)
+        self.level = None
+        self.run_rows = self.run_rows[:0].copy()
+
+    def state(self) -> State:
+        arrays = {"block": self.block, "run_rows": self.run_rows, "moved": self.moved}
+        plain = {"seen": self.seen, "level": self.level, "episodes": self.episodes.state()}
+        return arrays | plain | {"jumps": self._jumps}
+
+    def restore(self, state: State) -> None:
+        width = len(self.moved)
+        self.seen, self.level = count(state, "seen"), state["level"] and float(state["level"])
+        self.block = array(state, "block", None)[-(self.policy.block_rows - 1) :]
+        self.run_rows = array(state, "run_rows", None, width, holes=True)
+        self.moved, self._jumps = array(state, "moved", width), array(state, "jumps", width)
+        self.episodes.restore(state["episodes"])
