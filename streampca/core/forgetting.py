@@ -26,14 +26,10 @@ class History:
 
     def add(self, rows: Rows, weights: Array | None) -> None:
         if self.half_life:
-            self.age(rows.shape[0])
+            self.decay(0.5 ** (rows.shape[0] / self.half_life))
             fading = np.exp2(np.arange(1 - rows.shape[0], 1) / self.half_life)
             weights = fading if weights is None else weights * fading
         absorb(self.summary, rows, weights)
-
-    def age(self, rows: int) -> None:
-        if self.half_life:
-            self.summary.decay(0.5 ** (rows / self.half_life))
 
     def decay(self, factor: float) -> None:
         self.summary.decay(factor)

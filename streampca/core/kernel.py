@@ -21,6 +21,15 @@ FAINT = 1e-6
 NO_HOLES = "a kernel model cannot take missing values"
 
 
+def _faintness(width: int, gamma: float | None) -> float:
+    return FAINT * math.sqrt(gamma or 1 / width)
+
+
+def inputs_of(embedded: Array, width: int, gamma: float | None) -> Array:
+    """The `width` input features that ride in embedded rows."""
+    return embedded[:, -width:] / _faintness(width, gamma)
+
+
 class StreamingKernelPCA(StreamingPCA):
     """PCA under the kernel exp(-gamma |x - y|^2), with the verbs and options of `StreamingPCA`.
 
@@ -70,7 +79,7 @@ class StreamingKernelPCA(StreamingPCA):
             self.gamma or 1 / features.width,
             (features.width, self.n_random_features // 2),
         )
-        self._faint = FAINT * math.sqrt(gamma)
+        self._faint = _faintness(features.width, self.gamma)
         if state:  # stored, because a later numpy may draw differently from the same seed
             self._frequencies = array(state, "frequencies", *shape)
         else:
@@ -107,7 +116,7 @@ class StreamingKernelPCA(StreamingPCA):
         return bytes(self.embed(self.checked(np.frombuffer(row)[None])))
 
     def _unembed(self, rows: Array) -> Array:
-        return rows[:, self.n_random_features :] / self._faint
+        return inputs_of(rows, self.n_features_in_, self.gamma)
 
     def _inner_width(self, width: int) -> int:
         return self.n_random_features + width

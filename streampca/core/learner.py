@@ -5,6 +5,7 @@ Everything here takes checked rows. One thread may learn while others read `basi
 
 import copy
 import threading
+import time
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -14,11 +15,12 @@ import numpy as np
 from streampca.core.basis import Basis
 from streampca.core.errors import ModelFileError, NotFittedError, StreamPCAWarning
 from streampca.core.forgetting import History, Window
+from streampca.core.histogram import Histogram
 from streampca.core.mean import Mean
 from streampca.core.options import Options
 from streampca.core.rows import Array, Rows, take
 from streampca.core.spectrum import Spectrum
-from streampca.core.storage import State, count
+from streampca.core.storage import State, count, number
 from streampca.core.summary import Summary, check_memory
 
 # An update costs O(d^2) however few its rows, so small ones are gathered first.
@@ -37,6 +39,8 @@ class Learner:
         self.lock = threading.RLock()
         self.n_samples = 0
         self.failures = 0
+        self.solve_seconds = Histogram()
+        self.solved_at: float | None = None  # for metrics; no result depends on a clock
         self.warm = False
         self._memory = self._new_memory(state and state["summary"])
         self._buffer = bytearray()
@@ -54,6 +58,7 @@ class Learner:
 
     def _restore(self, state: State) -> None:
         self.n_samples = count(state, "n_samples")
+        self.solved_at = state["solved_at"] and number(state, "solved_at")
         self.warm, self._stale, self._batch = (bool(state[k]) for k in ("warm", "stale", "batch"))
         self._basis = self._anchor = state["basis"] and Basis.restore(state["basis"])
         if state["provisional"]:
@@ -67,6 +72,7 @@ class Learner:
         provisional = self._basis is not self._anchor
         return {
             "n_samples": self.n_samples,
+            "solved_at": self.solved_at,
             "warm": self.warm,
             "stale": self._stale,
             "batch": self._batch,
@@ -149,6 +155,16 @@ class Learner:
                 if not warm:
                     parts.append(self.basis(single=rows.shape[0] == 1).project(piece))
         return padded(parts)
+
+    def fold(self, summary: Summary, n_samples: int) -> None:
+        """Takes in rows that came after all so far and were summed elsewhere. Never solves."""
+        with self.lock:
+            self._enter_stream()
+            self._flush()
+            if half_life := self.options.half_life:
+                self._memory.decay(0.5 ** (n_samples / half_life))
+            self._memory.merge(summary)
+            self.n_samples += n_samples
 
     def restart(self, rows: Rows, warm: bool) -> None:
         """Redoes the warm-up so far with `rows`, and ends it if `warm`."""
@@ -233,6 +249,7 @@ class Learner:
     def refresh(self) -> None:
         with self.lock:
             if not self._basis or self._basis.n_samples != self.n_samples or self._stale:
+                self._due = self._next_refresh()
                 self._solve()
 
     def _solve(self, ends_warmup: bool = False) -> None:
@@ -243,6 +260,7 @@ class Learner:
         wanted = self.options.n_components
         if self.warm and previous and not (self._batch or ends_warmup):
             wanted = len(previous.variances)
+        started = time.perf_counter()
         try:
             self._flush()
             basis = self._basis_of(self._memory.total(), wanted, previous)
@@ -255,15 +273,16 @@ class Learner:
             message = f"the refresh at row {self.n_samples} failed ({error}): the last basis stays"
             warnings.warn(message, StreamPCAWarning, stacklevel=2)
             return
-        self._basis, self._stale = basis, False
+        self._basis, self._stale, self.solved_at = basis, False, time.time()
+        self.solve_seconds.observe(time.perf_counter() - started)
         if lasting:
             self._anchor = basis
 
     def _basis_of(self, summary: Summary, wanted: float | None, previous: Basis | None) -> Basis:
         spectrum = summary.solve(self.options, wanted)
-        number = self._basis.id + 1 if self._basis else 1
+        serial = self._basis.id + 1 if self._basis else 1
         return Basis.of(
-            spectrum, self.options, wanted, previous, id=number, n_samples=self.n_samples
+            spectrum, self.options, wanted, previous, id=serial, n_samples=self.n_samples
         )
 
     def _null_basis(self) -> Basis:

@@ -45,6 +45,13 @@ def take(weights: Array | None, index: slice | Array) -> Array | None:
     return None if weights is None else weights[index]
 
 
+def of_weight(rows: Rows, weights: Array | None) -> tuple[Rows, Array | None]:
+    """Without the rows whose weight is zero."""
+    if weights is None or weights.all():
+        return rows, weights
+    return rows[weights > 0], weights[weights > 0]
+
+
 def rows_with_holes(rows: Rows) -> Array:
     """A mask. Checked values are finite, so a row's sum is NaN only for a hole."""
     mask: Array = np.isnan(rows @ np.ones(rows.shape[1]))

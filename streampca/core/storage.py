@@ -31,6 +31,10 @@ MAX_EXPANSION = 64 * 2**20
 @contextmanager
 def atomic(path: PathLike) -> Iterator[IO[bytes]]:
     """A file that replaces `path` only once it is whole and on disk."""
+    if os.path.exists(path) and not os.path.isfile(path):  # a pipe or a device cannot be replaced
+        with open(path, "wb") as file:
+            yield file
+        return
     target = Path(os.path.realpath(path))
     draft = target.with_name(f".{target.name}.{os.urandom(6).hex()}.tmp")
     try:
@@ -85,8 +89,15 @@ def loads(data: bytes, name: str, restore: Callable[[State], T]) -> T:
 
 
 def _read(file: IO[bytes], name: str, restore: Callable[[State], T]) -> T:
-    try:
+    with checking(name):
         return restore(_tree(file))
+
+
+@contextmanager
+def checking(name: str) -> Iterator[None]:
+    """Whatever goes wrong while stored state is read and rebuilt is the state's fault."""
+    try:
+        yield
     except ModelFileError as error:
         raise ModelFileError(f"{name}: {error}") from None
     except Exception as error:  # zipfile, numpy and json each have several ways to say "damaged"

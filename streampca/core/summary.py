@@ -7,7 +7,7 @@ from streampca.core.covariance import Covariance
 from streampca.core.errors import SettingError
 from streampca.core.lowrank import LowRank
 from streampca.core.options import Options
-from streampca.core.rows import Array, Rows
+from streampca.core.rows import Array, Rows, of_weight
 from streampca.core.spectrum import Spectrum
 from streampca.core.storage import State
 
@@ -46,8 +46,7 @@ def summary_kind(options: Options, width: int) -> type[Summary]:
 
 def absorb(summary: Summary, rows: Rows, weights: Array | None) -> None:
     """Adds rows whose weights may be zero."""
-    if weights is not None and not weights.all():
-        rows, weights = rows[weights > 0], weights[weights > 0]
+    rows, weights = of_weight(rows, weights)
     if rows.shape[0]:
         summary.add(rows, weights)
 

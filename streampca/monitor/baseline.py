@@ -1,6 +1,7 @@
 """What normal looks like: a learner, the scorer of its current basis, and the limit."""
 
 import copy
+import logging
 import math
 import warnings
 
@@ -11,12 +12,14 @@ from streampca.core.covariance import Covariance
 from streampca.core.errors import SettingError
 from streampca.core.learner import Learner
 from streampca.core.options import Options
-from streampca.core.rows import Array, rows_with_holes, take
+from streampca.core.rows import Array, of_weight, rows_with_holes
 from streampca.core.storage import State, array
 from streampca.monitor import imputed
 from streampca.monitor.limits import RECENT_BLOCKS, Limit, held_out
 from streampca.monitor.policy import Policy
 from streampca.monitor.scorer import ABSURD, Scorer
+
+log = logging.getLogger("streampca")
 
 EM_STEPS = 15
 # Accepting a shift leaves the past this many times the weight of the shifted rows: the first ratio
@@ -61,6 +64,17 @@ def imputed_sum(
     )
 
 
+def continued(
+    earlier: Covariance | None, latest: Covariance | None, rows: int, options: Options
+) -> Covariance | None:
+    """An EM sum, aged by `rows` more rows, and joined by that of those among them with holes."""
+    if earlier and (half_life := fading(options)):
+        earlier.decay(0.5 ** (rows / half_life))
+    if earlier and latest:
+        earlier.merge(latest)
+    return earlier or latest
+
+
 class Baseline:
     def __init__(self, learner: Learner, policy: Policy, linear: bool) -> None:
         if policy.limits == "theory" and not learner.options.is_exact(learner.width):
@@ -98,8 +112,7 @@ class Baseline:
 
     def learn(self, rows: Array, weights: Array | None) -> None:
         """Learns a stream's next rows, and leaves out those of no weight."""
-        if weights is not None and not weights.all():
-            rows, weights = rows[weights > 0], take(weights, weights > 0)
+        rows, weights = of_weight(rows, weights)
         if len(rows):
             self.add_imputed(
                 imputed_sum(self.scorer(), self.learner.options, rows, weights), len(rows)
@@ -108,11 +121,7 @@ class Baseline:
             self.scorer()  # at once, while the EM sum matches a new basis
 
     def add_imputed(self, latest: Covariance | None, rows: int) -> None:
-        if self.imputed and (half_life := fading(self.learner.options)):
-            self.imputed.decay(0.5 ** (rows / half_life))
-        if self.imputed and latest:
-            self.imputed.merge(latest)
-        self.imputed = self.imputed or latest
+        self.imputed = continued(self.imputed, latest, rows, self.learner.options)
 
     def restart(self, rows: Array, warm: bool) -> Array:
         """Starts again from `rows`, provisionally unless `warm`. Says which it learned."""
@@ -123,22 +132,24 @@ class Baseline:
             self.calibrate(rows[keep], settled=False)
         return keep
 
-    def accept(self, rows: Array) -> float:
-        """Makes `rows` normal, keeping as much of the past as allows. Returns the share kept."""
-        rows, old = rows[ordinary(rows)], self.scorer()
-        limit, weight = self.limit.value(old), old.basis.mean.weight
+    def accept(self, rows: Array) -> None:
+        """Makes `rows` normal, keeping as much of the past as allows."""
+        rows, weight = rows[ordinary(rows)], self.scorer().basis.mean.weight
         split = 2 * len(rows) // 3  # each trial is judged on rows that it has not learned
         for ratio in PAST_RATIOS:
             factor = min(ratio * len(rows) / weight, 1.0)
             trial = copy.deepcopy(self)
             trial._rebase(rows[:split], factor * split / len(rows))
-            if quiet := np.mean(trial.scorer().measure(rows[split:]).distance > limit) <= QUIET:
+            if quiet := not trial.alarms(rows[split:]):
                 break
         self._rebase(rows, factor)
         self.reference = self.scorer().basis.live_axes
         if not quiet:
             self.calibrate(rows, settled=False)
-        return factor
+        log.warning(
+            "new baseline: a shift has persisted, so it is now normal; what was learned before "
+            f"keeps {factor:.0%} of its weight"
+        )
 
     def _rebase(self, rows: Array, factor: float) -> None:
         scorer = self.scorer()
@@ -157,6 +168,17 @@ class Baseline:
             self.imputed = holed
         first = held_out(sample, self.learner.options, self.scorer(), self.policy)
         self.limit = Limit(first * (RECENT_BLOCKS if settled else 1))
+
+    def observe(self, quantiles: list[float]) -> None:
+        """Lets finished blocks of a stream's scores move the limit, if it is one that moves."""
+        frozen = self.policy.learn == "none" and self.limit.settled
+        if self.policy.limits == "calibrated" and not frozen:
+            self.limit.extend(quantiles)
+
+    def alarms(self, rows: Array) -> bool:
+        """Whether more than a few of these rows would."""
+        scorer = self.scorer()
+        return bool(np.mean(scorer.measure(rows).distance > self.limit.value(scorer)) > QUIET)
 
     def forget_limit(self) -> None:
         self.limit, self._scorer = Limit(), None

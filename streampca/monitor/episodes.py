@@ -1,13 +1,17 @@
 """Runs of alarms. A run that lasts is an episode: it is reported, and its rows are not learned."""
 
+import logging
 from collections import deque
 from collections.abc import Hashable
 from dataclasses import asdict, dataclass
 
 import numpy as np
 
+from streampca.core.features import listed
 from streampca.core.rows import Array
 from streampca.core.storage import State, array, count
+
+log = logging.getLogger("streampca")
 
 SUSTAINED = 5
 KEPT = 100
@@ -66,6 +70,7 @@ class Episodes:
                 run.features = tuple(self.names[column] for column in run.columns)
                 self.recent.append(run)
                 self.total += 1
+                log.info(f"sustained alarm from row {run.start:,}: see {listed(run.features)}")
             sustained.append(run.alarms >= SUSTAINED)
         return sustained
 

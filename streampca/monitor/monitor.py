@@ -1,6 +1,5 @@
 """`Monitor`: scores each row against a streaming PCA before learning it."""
 
-import logging
 from collections.abc import Hashable
 from contextlib import nullcontext
 from dataclasses import asdict
@@ -11,7 +10,7 @@ import numpy as np
 from streampca.core import storage
 from streampca.core.errors import DataError, ModelFileError, NotFittedError, SettingError
 from streampca.core.estimator import StreamingPCA
-from streampca.core.features import listed, one_row
+from streampca.core.features import one_row
 from streampca.core.learner import PROVISIONAL_GROWTH
 from streampca.core.rows import Array, Rows, dense, spans
 from streampca.core.storage import PathLike, State
@@ -19,9 +18,7 @@ from streampca.monitor.baseline import Baseline
 from streampca.monitor.episodes import Episode
 from streampca.monitor.limits import RECENT_BLOCKS, Limit, Sample, quantile, smoothed
 from streampca.monitor.policy import Policy
-from streampca.monitor.watch import Scores, Watch, judged
-
-log = logging.getLogger("streampca")
+from streampca.monitor.watch import Scores, Tally, Watch, judged
 
 BLOCK_VALUES = 2**18
 MAX_HELD_BYTES = 2**31
@@ -65,6 +62,7 @@ class Monitor:
         self.policy = Policy(
             false_alarm_rate, limits, learn, smoothing, accept_after, accept_minutes
         )
+        self.tally = Tally()
         self._parts: tuple[Baseline, Watch] | None = None
         self._warmup_rows = np.empty((0, 0))
 
@@ -74,19 +72,25 @@ class Monitor:
         if not (learner and features):
             raise NotFittedError("the monitor has learned no rows yet")
         if not self._parts or self._parts[0].learner is not learner:
-            held = max(learner.warmup, min(self.policy.accept_after, 2000))
-            if 8 * held * learner.width > MAX_HELD_BYTES:
-                raise SettingError(
-                    f"a monitor holds up to {held:,} rows, which at {learner.width:,} features is "
-                    "past its limit of 2 GiB: lower warmup and accept_after"
-                )
             if learner.n_samples and not (learner.warm or warming_up):
                 learner.end_warmup()
             baseline = Baseline(learner, self.policy, linear=learner.width == features.width)
-            names = features.names or tuple(range(features.width))
-            self._parts = baseline, Watch(self.policy, names, learner.width, held)
+            self._parts = baseline, self.new_watch(self.tally)
             self._warmup_rows = np.empty((0, learner.width))
         return self._parts
+
+    def new_watch(self, tally: Tally) -> Watch:
+        learner, features = self.pca.learner, self.pca.features
+        assert learner
+        assert features
+        held = max(learner.warmup, min(self.policy.accept_after, 2000))
+        if 8 * held * learner.width > MAX_HELD_BYTES:
+            raise SettingError(
+                f"a monitor holds up to {held:,} rows, which at {learner.width:,} features is "
+                "past its limit of 2 GiB: lower warmup and accept_after"
+            )
+        names = features.names or tuple(range(features.width))
+        return Watch(self.policy, names, learner.width, held, tally)
 
     # Batches
 
@@ -94,7 +98,7 @@ class Monitor:
         """Starts again, learns every row, and sets the limit on held-out contiguous folds."""
         self.pca.fit(X)
         rows = self._rows(X)
-        sample = Sample(self.parts()[0].learner.width)
+        sample = Sample(rows.shape[1])
         sample.add(rows)
         return self.settle(sample)
 
@@ -102,6 +106,27 @@ class Monitor:
         """The end of `fit`, for a model that was taught in batches, of which `sample` was taken."""
         baseline, _ = self.parts()
         baseline.calibrate(self.pca.embed(sample.rows()), settled=True)
+        return self
+
+    def merge(self, other: "Monitor") -> Self:
+        """Merges the models. The limit is kept where both have one for the same index."""
+        if not (self.pca.n_samples_seen_ and other.pca.n_samples_seen_):
+            self.pca.merge(other.pca)
+            return self
+        mine, theirs = self.parts()[0], other.parts()[0]
+        alike = all(
+            getattr(self.policy, name) == getattr(other.policy, name) for name in SETS_THE_LIMIT
+        )
+        alike = (
+            alike
+            and mine.scorer().kind == theirs.scorer().kind
+            and not (mine.imputed or theirs.imputed)
+        )
+        self.pca.merge(other.pca)
+        self._parts = None
+        if alike:
+            both = sorted(mine.limit.recent + theirs.limit.recent)
+            self.parts()[0].limit = Limit(both[:: -(-len(both) // RECENT_BLOCKS) or 1])
         return self
 
     def calibrate(self, X: Any) -> Self:
@@ -178,26 +203,19 @@ class Monitor:
         return watch.room if self.policy.learn == "none" else min(watch.room, learner.room)
 
     def _step(self, baseline: Baseline, watch: Watch, rows: Array, times: Array | None) -> Scores:
-        scorer, moving = baseline.scorer(), watch.moved > 0
+        scorer = baseline.scorer()
         frozen = self.policy.learn == "none"
         room = len(rows) if frozen else baseline.learner.room
         result, weights = watch.see(scorer, baseline.limit.value(scorer), rows, times, room)
-        if scorer.kind != "theory" and not (frozen and baseline.limit.settled):
-            baseline.limit.extend(watch.quantiles)
-        watch.quantiles = []
+        baseline.observe(watch.take_quantiles())
         if not frozen:
             baseline.learn(rows[: len(result.alarm)], weights)
-        if baseline.linear and len(started := np.flatnonzero((watch.moved > 0) & ~moving)):
-            names = listed(watch.episodes.names[column] for column in started)
-            log.warning(
-                "%s was constant and has started moving: it is not scored until learned", names
-            )
-        if watch.persists:
-            kept = baseline.accept(watch.run_rows)
-            log.warning(
-                f"new baseline: the shift since row {watch.episodes.recent[-1].start} persists, so "
-                f"it is now normal; what was learned before keeps {kept:.0%} of its weight"
-            )
+        # Asked only where every stream stops, so that the cuts in the input do not matter.
+        if (
+            watch.persists
+            and (watch.seen - watch.episodes.recent[-1].start) % self.policy.accept_after == 0
+        ):
+            baseline.accept(watch.run_rows)
             watch.accept()
         return result
 
@@ -216,7 +234,9 @@ class Monitor:
         measured = scorer.measure(rows)
         anomaly = measured.distance / baseline.limit.value(scorer)
         anomaly = np.where(learned, anomaly.clip(max=1), anomaly)
-        return judged(scorer, measured, anomaly, len(watch.episodes.names), warming_up=True)[0]
+        result, _ = judged(scorer, measured, anomaly, len(watch.episodes.names), warming_up=True)
+        self.tally.add(result)
+        return result
 
     def refresh(self) -> Self:
         """Solves now, so that the model reflects every row so far."""
@@ -230,9 +250,13 @@ class Monitor:
     # What has happened
 
     @property
+    def watch(self) -> Watch | None:
+        return self._parts[1] if self._parts else None
+
+    @property
     def episodes_(self) -> list[Episode]:
         """The latest 100 sustained runs of alarms, oldest first."""
-        return list(self._parts[1].episodes.recent) if self._parts else []
+        return list(self.watch.episodes.recent) if self.watch else []
 
     @property
     def drift_(self) -> float:
@@ -245,10 +269,7 @@ class Monitor:
     @property
     def moved_(self) -> list[Hashable]:
         """Features that were constant, and so not scored, when a row showed them moving."""
-        if not self._parts or not self._parts[0].linear:
-            return []
-        watch = self._parts[1]
-        return [watch.episodes.names[column] for column in np.flatnonzero(watch.moved)]
+        return self.watch.moved_names() if self.watch else []
 
     # Saving
 

@@ -3,11 +3,13 @@
 A watch holds no model. It is handed a scorer and a limit, by a `Monitor` or by a Kafka worker.
 """
 
+import logging
 from collections.abc import Hashable
 from dataclasses import dataclass, fields
 
 import numpy as np
 
+from streampca.core.features import listed
 from streampca.core.learner import padded
 from streampca.core.rows import Array
 from streampca.core.storage import State, array, count
@@ -15,6 +17,8 @@ from streampca.monitor.episodes import Episodes, most_to_blame
 from streampca.monitor.limits import quantile, smoothed
 from streampca.monitor.policy import Policy
 from streampca.monitor.scorer import Measured, Scorer
+
+log = logging.getLogger("streampca")
 
 # An alarmed row is learned with no more pull than a row this many times over the limit.
 MOST_PULL = 10.0
@@ -47,6 +51,26 @@ class Scores:
         return cls(padded([part.scores for part in parts]), *rest)
 
 
+@dataclass
+class Tally:
+    """Running totals for metrics, since this process started."""
+
+    rows: int = 0
+    alarms: int = 0
+    episodes: int = 0
+    withheld: int = 0
+    baselines: int = 0
+    spe: float = 0.0  # summed over rows without an alarm, which no glitch can swamp
+    anomaly: float = 0.0  # the highest of the latest rows
+
+    def add(self, result: Scores, episodes: int = 0) -> None:
+        self.rows += len(result.alarm)
+        self.alarms += int(np.count_nonzero(result.alarm))
+        self.episodes += episodes
+        self.spe += float(result.spe.sum(where=~result.alarm))
+        self.anomaly = float(result.anomaly.max())
+
+
 def judged(
     scorer: Scorer, measured: Measured, anomaly: Array, inputs: int, warming_up: bool = False
 ) -> tuple[Scores, Array]:
@@ -63,11 +87,14 @@ def judged(
 
 
 class Watch:
-    def __init__(self, policy: Policy, names: tuple[Hashable, ...], width: int, held: int) -> None:
+    def __init__(
+        self, policy: Policy, names: tuple[Hashable, ...], width: int, held: int, tally: Tally
+    ) -> None:
         """`width` counts the learner's columns. The last `held` rows of a long run are kept."""
         self.policy, self.held = policy, held
         self.episodes = Episodes(policy.gap, names)
         self.seen = 0
+        self.tally = tally
         self.level: float | None = None  # the last smoothed index
         self.block = np.empty(0)  # the scores of the block now filling
         self.quantiles: list[float] = []  # of finished blocks, for the limit's keeper to take
@@ -91,12 +118,14 @@ class Watch:
         self.level = float(index[-1]) if self.policy.smoothing else None
         result, contributions = judged(scorer, measured, index / limit, len(self.episodes.names))
         alarmed = np.flatnonzero(result.alarm)
+        opened = self.episodes.total
         when = [None] * len(alarmed) if times is None else times[alarmed].tolist()
         sustained = self.episodes.add(
             (self.seen + alarmed).tolist(), when, result.anomaly[alarmed].tolist(), contributions
         )
         self.seen += len(rows)
         self.episodes.advance(self.seen)
+        self.tally.add(result, self.episodes.total - opened)
         counted = index.copy()
         counted[alarmed[sustained]] = index[alarmed[sustained]].clip(max=MOST_LIFT * limit)
         self._fill_block(counted)
@@ -107,6 +136,7 @@ class Watch:
         weights = MOST_PULL / np.maximum(measured.distance / limit, MOST_PULL)
         weights[alarmed[sustained]] = 0
         weights[doubted] = 0
+        self.tally.withheld += len(weights) - int(np.count_nonzero(weights))
         return result, None if (weights == 1).all() else weights
 
     def _fill_block(self, index: Array) -> None:
@@ -115,11 +145,21 @@ class Watch:
             self.quantiles.append(quantile(self.block[:size], self.policy.false_alarm_rate))
             self.block = self.block[size:]
 
+    def take_quantiles(self) -> list[float]:
+        taken, self.quantiles = self.quantiles, []
+        return taken
+
     def _doubted(self, scorer: Scorer, moved: Array | None) -> list[int]:
+        """Reports constant columns that move, and gives the rows in which they jump absurdly."""
         if moved is None or not moved.any():
             return []
         rounding = np.spacing(np.abs(scorer.mean.origin[scorer.constant])) * 4
+        before = set(self.moved_names())
         self.moved[scorer.constant] += (np.abs(moved) > rounding).sum(axis=0)
+        if started := [name for name in self.moved_names() if name not in before]:
+            log.warning(
+                f"{listed(started)} was constant and has started moving: not scored until learned"
+            )
         absurd = scorer.absurd_moves(moved)
         jumps = self._jumps[scorer.constant] + absurd.cumsum(axis=0)
         self._jumps[scorer.constant] = jumps[-1]
@@ -127,6 +167,10 @@ class Watch:
             (absurd & (jumps < MOVES_TO_BELIEVE)).any(axis=1)
         ).tolist()
         return doubted
+
+    def moved_names(self) -> list[Hashable]:
+        names = self.episodes.names
+        return [names[column] for column in np.flatnonzero(self.moved[-len(names) :])]
 
     def _hold(self, rows: Array) -> None:
         length = min(self.seen - self.episodes.run.start, self.held) if self.episodes.run else 0
@@ -149,8 +193,7 @@ class Watch:
     def persists(self) -> bool:
         """Whether the current episode has lasted long enough to be the new normal."""
         episode, policy = self.episodes.current, self.policy
-        # Asked only at whole multiples of the wait, so that cuts in the input do not matter.
-        if not (episode and self.withholding) or (self.seen - episode.start) % policy.accept_after:
+        if not (episode and self.withholding) or self.seen - episode.start < policy.accept_after:
             return False
         if episode.start_time is None or episode.last_time is None:
             return True
@@ -158,6 +201,7 @@ class Watch:
 
     def accept(self) -> None:
         self.episodes.close(accepted=True)
+        self.tally.baselines += 1
         self.level = None
         self.run_rows = self.run_rows[:0].copy()
 

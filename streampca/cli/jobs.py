@@ -1,0 +1,136 @@
+"""What the commands share when they run: the model, the source, the sinks and stopping."""
+
+import logging
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
+
+import click
+
+from streampca.core import storage
+from streampca.core.errors import DataError, SettingError
+from streampca.files import sinks, sources
+from streampca.monitor.monitor import Monitor
+from streampca.pipeline import models, step
+from streampca.pipeline.batch import Batch
+from streampca.pipeline.selection import Selection
+from streampca.pipeline.settings import Settings
+from streampca.pipeline.stats import Stats
+
+log = logging.getLogger("streampca")
+
+
+def is_kafka(place: str) -> bool:
+    return place.startswith("kafka:")
+
+
+def check_files(places: Iterable[str]) -> None:
+    if any(map(is_kafka, places)):
+        raise SettingError("this command is for files: Kafka topics are for streampca run")
+
+
+def monitor_for(settings: Settings) -> Monitor:
+    if not settings.model:
+        return models.new_monitor(settings)
+    monitor = storage.load(settings.model, partial(models.saved_monitor, settings))
+    models.check_against_saved(settings, monitor)
+    return monitor
+
+
+def stop_on_signal() -> threading.Event:
+    """The first SIGTERM or Ctrl-C asks for a clean stop. A second one does not wait."""
+    stop = threading.Event()
+
+    def ask(number: int, _: object) -> None:
+        if stop.is_set():
+            sys.exit(128 + number)
+        stop.set()
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, ask)
+    return stop
+
+
+def abort_on_signal() -> threading.Event:
+    """For a job that is of no use half done: it unwinds, and its outputs never appear."""
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    return threading.Event()
+
+
+@contextmanager
+def progress(label: str, paths: Sequence[str]) -> Iterator[Callable[[float], None]]:
+    """A bar on a terminal, for files."""
+    hidden = "-" in paths or not sys.stderr.isatty()
+    bar = click.progressbar(length=1000, label=label, file=sys.stderr, hidden=hidden)
+    with ExitStack() as shown:
+
+        def advance(share: float) -> None:
+            # It appears late, so that small jobs and the opening lines are spared it.
+            if not bar.entered and bar.pos and share < 1:
+                shown.enter_context(bar)
+            steps = max(int(1000 * share) - bar.pos, not bar.pos)
+            (bar.update if bar.entered else bar.make_step)(steps)
+
+        yield advance
+
+
+def open_sink(place: str, selection: Selection) -> AbstractContextManager[step.Sink]:
+    if not is_kafka(place):
+        return sinks.open_sink(place, selection)
+    from streampca.kafka import address, plain
+
+    return plain.open_sink(address.Address.parse(place), selection)
+
+
+def checked(batches: Iterable[Batch], selection: Selection, stats: Stats) -> Iterator[Batch]:
+    """Input of which nothing at all could be used is an error, not an empty result."""
+    yield from batches
+    if stats.outcomes["rejected"] and not stats.outcomes["emitted"]:
+        raise DataError("every record was rejected") if selection.names else selection.no_features()
+
+
+def read(
+    batches: Iterable[Batch | None],
+    output: str | None,
+    monitor: Monitor,
+    selection: Selection,
+    stats: Stats,
+) -> Iterator[Batch]:
+    """Starts the model, sets rejects aside and keeps count."""
+    rejects = sinks.rejects_path(
+        None if is_kafka(output or "") else output, selection.settings.rejects
+    )
+    return checked(
+        sinks.setting_aside(step.started(batches, monitor, selection, stats), rejects),
+        selection,
+        stats,
+    )
+
+
+def stream(
+    paths: Sequence[str],
+    sink: str,
+    monitor: Monitor,
+    settings: Settings,
+    stats: Stats,
+    stop: threading.Event,
+) -> None:
+    """Files, or one topic, to one sink, in this process."""
+    selection = models.selection_for(settings, monitor)
+    stats.follow(monitor)
+    with ExitStack() as stack:
+        batches: Iterable[Batch | None]
+        if is_kafka(paths[0]):
+            from streampca.kafka import address, plain
+
+            batches = plain.Source(address.Address.parse(paths[0]), selection, stats, stop)
+        else:
+            shown = ["-"] if sink == "-" and sys.stdout.isatty() else paths
+            batches = sources.read(
+                paths, selection, stop, stack.enter_context(progress("scoring", shown))
+            )
+        opened = stack.enter_context(open_sink(sink, selection))
+        step.pump(read(batches, sink, monitor, selection, stats), monitor, [opened], stats)

@@ -1,0 +1,64 @@
+"""`streampca run`"""
+
+import logging
+from contextlib import ExitStack
+
+import click
+
+from streampca.cli.options import with_settings
+from streampca.core.errors import DataError, SettingError
+from streampca.pipeline.settings import Settings
+
+log = logging.getLogger("streampca")
+
+
+@click.command("run", short_help="Score a stream, and learn from it as it goes.")
+@click.argument("source")
+@click.argument("sink", default="-")
+@with_settings("input", "model", "limit", "stream", "serve", "cluster", "kafka")
+def command(source: str, sink: str, settings: Settings) -> None:
+    """Score each record of SOURCE, write its output to SINK, and learn from it.
+
+    Each is a file, - or kafka://host:port/topic. SINK defaults to JSON lines on standard output.
+    From topic to topic, delivery is exactly once, and workers of one --name share the work.
+
+    \b
+      streampca run sensors.csv scores.jsonl --save model.npz
+      streampca run kafka://localhost:9092/sensors kafka://localhost:9092/scores --port 8000
+    """
+    from streampca.cli import jobs
+    from streampca.files.sinks import check_outputs
+    from streampca.pipeline.stats import Stats
+
+    stop, monitor = jobs.stop_on_signal(), jobs.monitor_for(settings)
+    inputs, outputs = (
+        [place for place in places if not jobs.is_kafka(place)] for places in ([source], [sink])
+    )
+    # Only --save may replace the model that the run began from.
+    check_outputs([*inputs, settings.model], [*outputs, settings.rejects])
+    check_outputs(inputs, [*outputs, settings.rejects, settings.save])
+    stats = Stats(" \u2192 ".join(place.rpartition("/")[2] for place in (source, sink)))
+    with ExitStack() as stack:
+        if settings.port is not None:
+            from streampca.observe.server import serve
+
+            stack.enter_context(serve(stats, settings.host, settings.port))
+        if not inputs and not outputs:
+            from streampca.kafka.worker import run_between
+
+            run_between(source, sink, settings, monitor, stats, stop)
+        elif settings.per_key:
+            raise SettingError("--per-key needs a Kafka topic as both the source and the sink")
+        else:
+            try:
+                jobs.stream([source], sink, monitor, settings, stats, stop)
+            except BrokenPipeError:
+                if not settings.save:
+                    raise
+                log.warning("the output was closed early")
+            if settings.save and not monitor.pca.n_samples_seen_:
+                raise DataError("no record has been learned, so there is no model to save")
+            if settings.save:
+                monitor.refresh().save(settings.save)
+    saved = f"; the model is in {settings.save}" if settings.save else ""
+    log.info(f"{'stopped' if stop.is_set() else 'done'}: {stats.totals()}{saved}")

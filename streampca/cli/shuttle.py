@@ -1,0 +1,94 @@
+"""The demo's stream: real telemetry, with faults of our making."""
+
+import threading
+from collections.abc import Iterator
+from itertools import count
+from typing import NamedTuple
+from urllib.request import ProxyHandler, build_opener
+
+import click
+import msgspec
+import numpy as np
+from river import datasets
+
+from streampca.cli import jobs
+from streampca.cli.summary import describe
+from streampca.files.sources import json_lines
+from streampca.observe.server import serve
+from streampca.pipeline import models, step
+from streampca.pipeline.settings import Settings
+from streampca.pipeline.stats import Stats
+
+NOTE = (
+    "Real data: the normal rows of NASA's Shuttle telemetry, nine sensors, from the UCI "
+    "Statlog set. "
+    "Injected by this demo: now and then, one sensor reads too high for 240 rows."
+)
+OPENING_ROWS = 3000  # sent at once, so that the page opens on a warm model
+FAULT_ROWS = 240
+FAULTY = ("f3", "f5", "f1")
+BIAS = 4  # deviations
+ROWS_A_TICK, TICK_SECONDS = 12, 0.2
+
+
+class Fault(NamedTuple):
+    start: int
+    sensor: str
+
+
+def _chunks(faults: list[Fault], paced: bool, stop: threading.Event) -> Iterator[bytes]:
+    records = [record for record, anomalous in datasets.Shuttle() if not anomalous]
+    bias = {name: round(BIAS * float(np.std([r[name] for r in records]))) for name in FAULTY}
+    first, period = (OPENING_ROWS + 600, 1500) if paced else (10_000, 12_000)
+    chunk: list[dict[object, int]] = []
+    for row in count() if paced else range(len(records)):
+        record = dict[object, int](records[row % len(records)].items())
+        number, phase = divmod(row - first, period)
+        if number >= 0 and phase < FAULT_ROWS:
+            sensor = FAULTY[number % len(FAULTY)]
+            record[sensor] += bias[sensor]
+            faults += [Fault(row, sensor)] * (phase == 0)
+        chunk.append(record)
+        if row >= OPENING_ROWS and len(chunk) >= (ROWS_A_TICK if paced else 2000):
+            yield msgspec.json.Encoder().encode_lines(chunk)
+            chunk = []
+            if stop.wait(TICK_SECONDS * paced):
+                return
+    yield msgspec.json.Encoder().encode_lines(chunk)
+
+
+def play(settings: Settings) -> None:
+    stop, monitor = jobs.stop_on_signal(), models.new_monitor(settings)
+    selection, stats, faults = (
+        models.selection_for(settings, monitor),
+        Stats("demo", NOTE),
+        list[Fault](),
+    )
+    stats.follow(monitor)
+    click.echo(NOTE.replace(". ", ".\n") + "\n")
+    with serve(stats, settings.host, settings.port or 0) as url:
+        batches = json_lines(_chunks(faults, settings.port is not None, stop), selection)
+        step.pump(jobs.read(batches, None, monitor, selection, stats), monitor, [], stats)
+        with build_opener(ProxyHandler({})).open(f"{url}/metrics") as answer:
+            metrics = answer.read().decode().splitlines()
+    click.echo()
+    describe(monitor.refresh().pca.basis, selection.names, monitor.pca.arguments(), as_json=False)
+    click.echo("\nInjected faults")
+    for fault in faults[-10:]:
+        during = (
+            e
+            for e in monitor.episodes_
+            if e.start < fault.start + FAULT_ROWS and e.last >= fault.start
+        )
+        episode = next(during, None)
+        verdict = (
+            f"{episode.alarms} alarms, blamed on {episode.features[0]}" if episode else "missed"
+        )
+        click.echo(f"  {fault.sensor} from row {fault.start:,}: {verdict}")
+    click.echo("\nFrom /metrics")
+    for line in metrics:
+        if line.startswith(
+            ("streampca_records", "streampca_alarms", "streampca_episodes", "streampca_expl")
+        ):
+            click.echo(f"  {line}")
+    click.echo("\nTo watch it live: streampca demo --port 8000")

@@ -1,0 +1,35 @@
+"""`streampca transform`"""
+
+import logging
+from dataclasses import replace
+
+import click
+
+from streampca.cli.options import with_settings
+from streampca.core.errors import SettingError
+from streampca.pipeline.settings import Settings
+
+
+@click.command("transform", short_help="Score files on a saved model.")
+@click.argument("files", nargs=-1, required=True)
+@click.option(
+    "-o", "--output", default="-", metavar="OUT", help="Default: JSON lines on standard output."
+)
+@with_settings("input", "limit", "--model")
+def command(files: tuple[str, ...], output: str, settings: Settings) -> None:
+    """Score each row of FILES on a saved model, which does not change.
+
+    \b
+      streampca transform today.csv --model model.npz -o scores.parquet
+    """
+    if not settings.model:
+        raise SettingError("transform needs --model")
+    from streampca.cli import jobs
+    from streampca.files.sinks import check_outputs
+    from streampca.pipeline.stats import Stats
+
+    settings, stats = replace(settings, learn="none"), Stats()
+    jobs.check_files([*files, output])
+    check_outputs([*files, settings.model], [output, settings.rejects])
+    jobs.stream(files, output, jobs.monitor_for(settings), settings, stats, jobs.abort_on_signal())
+    logging.getLogger("streampca").info(f"done: {stats.totals()}")

@@ -1,0 +1,176 @@
+"""Reads CSV: by polars where a chunk is regular, and record by record where it is not."""
+
+import csv
+import io
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import chain
+
+import numpy as np
+import polars as pl
+
+from streampca.core.errors import DataError
+from streampca.files import dialect as dialects
+from streampca.files.tables import Table
+from streampca.pipeline.batch import Batch, Problems
+from streampca.pipeline.selection import SAMPLE_RECORDS, Selection
+
+log = logging.getLogger("streampca")
+
+# A quote that is still open after this many lines was never meant to be one.
+MAX_RECORD_LINES = 1000
+MAX_HEAD_BYTES = 2**26
+UNFINISHED = "a quote is never closed"
+
+
+def read(chunks: Iterable[bytes | None], selection: Selection) -> Iterator[Batch | None]:
+    parser, waiting = None, b""
+    for chunk in chunks:
+        if chunk is None:
+            yield None
+            continue
+        waiting += chunk
+        if parser is None:
+            dialect = dialects.sniff(waiting, selection.settings, selection.missing_words)
+            if dialect is None:
+                if waiting.count(b"\n") > dialects.SAMPLE_ROWS or len(waiting) > MAX_HEAD_BYTES:
+                    break
+                continue
+            waiting = waiting.split(b"\n", dialect.first_line)[-1]
+            parser = _Parser(dialect, waiting, selection)
+        batch, waiting = parser.parse(waiting, last=False)
+        yield batch
+    if parser is None and waiting.strip():
+        raise DataError(
+            "no row of numbers was found: if there is one, give --separator or --format"
+        )
+    if parser and waiting:
+        yield parser.parse(waiting, last=True)[0]
+
+
+class _Parser:
+    def __init__(self, dialect: dialects.Dialect, first: bytes, selection: Selection) -> None:
+        self.dialect, self.line = dialect, dialect.first_line
+        self.text: dict[str, pl.DataType] = dict.fromkeys(dialect.names, pl.String())
+        sample = first[: len(first) - len(first.split(b"\n", SAMPLE_RECORDS)[-1])]
+        frame = self._regular(sample, self.text)
+        if frame is None:
+            frame = self._by_record(sample, last=True)[0]
+        self.table = Table(
+            frame[:, : self.dialect.used], selection, by_position=not dialect.has_header
+        )
+        self.typed = self.text | dict.fromkeys(self.table.features, pl.Float64())
+        if dialect.title:
+            log.info(
+                f"passed over {len(dialect.title)} line(s) above the table: {dialect.title[0][:60]}"
+            )
+        if not dialect.has_header:
+            log.info("no header: the columns are x0, x1... (--header takes the first row as one)")
+
+    def parse(self, chunk: bytes, last: bool) -> tuple[Batch, bytes]:
+        """A batch whose rejects carry line numbers, and the start of any unfinished record."""
+        comma = self.table.decimal == ","
+        frame = None if comma and b"." in chunk else self._regular(chunk, self.typed, comma)
+        if frame is None:
+            frame = self._regular(chunk, self.text)
+        problems: Problems = {}
+        lines: list[bytes] = []
+        starts: Sequence[int]
+        if irregular := frame is None:
+            frame, problems, starts = self._by_record(chunk, last)
+        else:
+            assert frame is not None
+            starts = range(frame.height + 1)
+            if frame.height and frame[:, 0].has_nulls():
+                blank = frame.select(pl.all_horizontal(pl.all().is_null())).to_series()
+                problems = dict.fromkeys(blank.arg_true().to_list())
+
+        def between(first: int, stop: int | None) -> bytes:
+            lines[:] = lines or chunk.split(b"\n")
+            return b"\n".join(lines[first:stop])
+
+        batch = self.table.batch(
+            frame, problems, lambda row: between(*starts[row : row + 2]).removesuffix(b"\r")
+        )
+        batch.rejects = [r._replace(place=self.line + starts[r.place] + 1) for r in batch.rejects]
+        self.line += starts[-1]
+        return batch, between(starts[-1], None) if irregular else b""
+
+    def _regular(
+        self, chunk: bytes, schema: dict[str, pl.DataType], comma: bool = False
+    ) -> pl.DataFrame | None:
+        """One row for each line, each of full width; or None."""
+        separator = self.dialect.separator
+        if not chunk or (separator == " " and b"  " in chunk):
+            return None
+        quoted, codes = b'"' in chunk, np.frombuffer(chunk, np.uint8)
+        if quoted and f'{separator} "'.encode() in chunk:
+            return None
+        try:
+            frame = pl.read_csv(
+                chunk,
+                has_header=False,
+                separator=separator,
+                schema=schema,
+                decimal_comma=comma,
+                quote_char='"' if quoted else None,
+            )
+        except pl.exceptions.PolarsError:
+            return None
+        if quoted and frame.height != np.count_nonzero(codes == ord("\n")):
+            return None
+        if frame[:, -1].has_nulls():  # polars pads a short row, which may be one cut off
+            found = np.count_nonzero(codes == ord(separator))
+            if quoted:
+                inside = pl.selectors.string().str.count_matches(separator, literal=True).sum()
+                found -= sum(frame.select(inside, pl.lit(0).alias("\0")).row(0))
+            if found != frame.height * (frame.width - 1):
+                return None
+        return frame
+
+    def _by_record(self, chunk: bytes, last: bool) -> tuple[pl.DataFrame, Problems, list[int]]:
+        """Text cells, problems by row, and each row's first line followed by the last's end."""
+        lines = list(io.StringIO(chunk.decode(errors="surrogateescape"), newline="\n"))
+        width, plain = len(self.text), chunk.isascii()
+        rows: list[list[str]] = []
+        problems: Problems = {}
+        starts = [0]
+        while (start := starts[-1]) < len(lines):
+            cells, length, problem = self._record(lines, start)
+            if problem is UNFINISHED and not last and len(lines) - start < MAX_RECORD_LINES:
+                break
+            blank = not any(map(str.strip, cells))
+            ragged = len(cells) < self.dialect.used or any(map(str.strip, cells[width:]))
+            if ragged and not (problem or blank):
+                problem = f"it has {len(cells)} fields, not {self.dialect.used}"
+            if not problem and not plain and not _is_text(cells):
+                problem = "it is not UTF-8 text: if the file has another encoding, give --encoding"
+            if problem or blank:
+                problems[len(rows)], cells = problem, []
+            rows.append(cells if len(cells) == width else (cells + [""] * width)[:width])
+            starts.append(start + (1 if problem else length))
+        columns = zip(self.text, zip(*rows, strict=True) if rows else [()] * width, strict=True)
+        frame = pl.DataFrame(
+            [pl.Series(name, cells, pl.String).replace("", None) for name, cells in columns]
+        )
+        return frame, problems, starts
+
+    def _record(self, lines: list[str], start: int) -> tuple[list[str], int, str | None]:
+        """The cells of the record that starts at a line, its number of lines, and any problem."""
+        stop = min(start + MAX_RECORD_LINES, len(lines))
+        cells = dialects.reader(
+            chain(map(lines.__getitem__, range(start, stop)), ["\n"]), self.dialect.separator
+        )
+        try:
+            found = next(cells)
+        except csv.Error as error:
+            return [], 1, f"not CSV: {error}"
+        return found, cells.line_num, UNFINISHED if cells.line_num > stop - start else None
+
+
+def _is_text(cells: list[str]) -> bool:
+    with suppress(UnicodeError):
+        "".join(cells).encode()
+        return True
+    return False

@@ -1,0 +1,145 @@
+"""A text file or a pipe as chunks of whole UTF-8 lines, promptly even when the pipe is slow."""
+
+import bz2
+import codecs
+import gzip
+import json
+import lzma
+import os
+import queue
+import sys
+import threading
+import time
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import IO, Any
+
+from streampca.core.errors import DataError, SettingError
+
+CHUNK_BYTES = 2**22
+MAX_LINE_BYTES = 2**26
+IDLE_SECONDS = 0.2
+# The first records choose the features and warm the model up, so a pipe's are gathered this long.
+GATHER_SECONDS = 1.0
+GATHER_LINES = 2100
+
+
+def _unzip(file: IO[bytes]) -> IO[bytes]:
+    archive = zipfile.ZipFile(file)
+    names = [n for n in archive.namelist() if not n.endswith("/") and not n.startswith("__MACOSX")]
+    if len(names) != 1:
+        raise DataError(f"the archive holds {len(names)} files, not one: unpack it first")
+    return archive.open(names[0])
+
+
+def _unzstd(file: IO[bytes]) -> Any:
+    import pyarrow
+
+    return pyarrow.CompressedInputStream(file, "zstd")
+
+
+UNPACKERS: dict[str, Callable[[Any], Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zip": _unzip,
+    ".zst": _unzstd,
+}
+DAMAGED = (EOFError, OSError, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
+
+
+class Lines:
+    """Iterating gives chunks, each ending in a newline, and None while a pipe is idle."""
+
+    def __init__(self, path: str, encoding: str | None, stop: threading.Event) -> None:
+        try:
+            self.encoding = encoding and codecs.lookup(encoding).name
+        except LookupError:
+            raise SettingError(f"--encoding {encoding} is not a known encoding") from None
+        self.path, self.stop = path, stop
+        self.position = 0  # in the file, for a progress bar
+        self._blocks: queue.Queue[bytes | Exception] = queue.Queue(2)
+        self._ended = self._closed = False
+
+    def _read(self, file: IO[bytes]) -> None:
+        """On a thread of its own, so that waiting on a pipe never holds up a stop."""
+        try:
+            with file:
+                unpack = UNPACKERS.get(Path(self.path).suffix.lower())
+                stream = unpack(file) if unpack else file
+                while not self._closed and (block := stream.read(CHUNK_BYTES)):
+                    self.position = file.tell() if file.seekable() else 0
+                    self._blocks.put(block)
+            self._blocks.put(b"")
+        except DAMAGED as error:
+            self._blocks.put(DataError(f"it is damaged or cut short: {error}"))
+        except Exception as error:
+            self._blocks.put(error)
+
+    def _take(self, seconds: float) -> bytes:
+        """What has arrived, after waiting up to `seconds` for the first of it."""
+        parts: list[bytes] = []
+        while not self._ended and sum(map(len, parts)) < CHUNK_BYTES:
+            try:  # a fast writer refills a pipe within a moment
+                block = self._blocks.get(timeout=0.001 if parts else seconds)
+            except queue.Empty:
+                break
+            if isinstance(block, Exception):
+                raise block
+            self._ended = not block
+            parts.append(block)
+            seconds -= 0.001
+            if seconds <= 0:
+                break
+        return b"".join(parts)
+
+    def _gather(self) -> Iterator[bytes]:
+        """The first block, and then each later one. An empty one means idle."""
+        head, deadline = b"", None
+        while not (self._ended or self.stop.is_set()) and len(head) < MAX_LINE_BYTES:
+            head += self._take(IDLE_SECONDS)
+            deadline = deadline or (time.monotonic() + GATHER_SECONDS if head else None)
+            if head.count(b"\n") >= GATHER_LINES or (deadline and time.monotonic() > deadline):
+                break
+            yield b""
+        yield head
+        while not self._ended:
+            # What a pipe has handed over cannot be read again, so it is finished before a stop.
+            if self.stop.is_set() and (self._closed or self._blocks.empty()):
+                return
+            self._closed = self.stop.is_set()
+            yield self._take(IDLE_SECONDS)
+
+    def __iter__(self) -> Iterator[bytes | None]:
+        source = os.dup(sys.stdin.fileno()) if self.path == "-" else self.path
+        file = open(source, "rb", buffering=0)  # noqa: SIM115  (the thread closes it)
+        threading.Thread(target=self._read, args=[file], daemon=True).start()
+        rest, decoder, ending = b"", None, b""
+        for block in self._gather():
+            if block and not ending:
+                encoding = self.encoding or json.detect_encoding(block)
+                if encoding in ("utf-8", "utf-8-sig"):
+                    block = block.removeprefix(codecs.BOM_UTF8)
+                else:
+                    decoder = codecs.getincrementaldecoder(encoding)()
+                ending = b"\r" if b"\r" in block and b"\n" not in block else b"\n"
+            if decoder:
+                try:
+                    block = decoder.decode(block).encode()
+                except UnicodeError as error:
+                    raise DataError(f"{error}: give its encoding with --encoding") from None
+            if ending == b"\r":
+                block = block.replace(b"\r", b"\n")
+            cut = block.rfind(b"\n") + 1
+            chunk, rest = (
+                (b"".join([rest, memoryview(block)[:cut]]), block[cut:])
+                if cut
+                else (None, rest + block)
+            )
+            if len(rest) > MAX_LINE_BYTES:
+                raise DataError(f"a line is longer than the limit of {MAX_LINE_BYTES // 2**20} MiB")
+            yield chunk
+        if self._ended and (rest := rest.removesuffix(b"\x1a")):
+            yield rest + b"\n"

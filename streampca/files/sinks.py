@@ -1,0 +1,100 @@
+"""Outputs and rejects to files and standard streams. A file appears whole or not at all."""
+
+import gzip
+import logging
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from streampca.core.errors import SettingError
+from streampca.core.storage import atomic
+from streampca.files.lines import UNPACKERS
+from streampca.files.sources import format_of
+from streampca.monitor.watch import Scores
+from streampca.pipeline import encode
+from streampca.pipeline.batch import Batch
+from streampca.pipeline.selection import Selection
+from streampca.pipeline.step import Sink
+
+log = logging.getLogger("streampca")
+
+
+def check_outputs(inputs: Iterable[str | None], outputs: Iterable[str | None]) -> None:
+    """Refuses, before any work, an output that would replace an input or cannot be written."""
+
+    def identity(path: str) -> object:
+        found = os.fstat(0) if path == "-" else os.stat(path) if os.path.exists(path) else None
+        return (found.st_dev, found.st_ino) if found else os.path.realpath(path)
+
+    taken = {identity(path): "an input" for path in inputs if path}
+    for path in outputs:
+        if (
+            not path
+            or path == "-"
+            or (os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path)))
+        ):
+            continue
+        if use := taken.get(identity(path)):
+            raise SettingError(f"{path} is already {use}: choose another name for the output")
+        if os.path.isdir(path) or not os.access(Path(os.path.realpath(path)).parent, os.W_OK):
+            raise SettingError(f"{path} cannot be written: it must be a file in a writable folder")
+        taken[identity(path)] = "an output"
+
+
+class _JsonLines:
+    def __init__(self, file: IO[bytes], selection: Selection) -> None:
+        self.file, self.selection = file, selection
+
+    def write(self, batch: Batch, result: Scores) -> None:
+        self.file.write(encode.json_lines(batch, result, self.selection.names))
+        self.file.flush()
+
+
+@contextmanager
+def open_sink(path: str, selection: Selection) -> Iterator[Sink]:
+    kind = selection.settings.output_format or format_of(path) or "jsonl"
+    packing = Path(path).suffix.lower()
+    if packing in UNPACKERS and (packing != ".gz" or kind in ("parquet", "npy")):
+        raise SettingError(f"{path}: only text outputs can be compressed, and only as .gz")
+    if kind == "npy" and path == "-":
+        raise SettingError("npy must be written to a file, not a pipe")
+    with ExitStack() as stack:
+        file: Any = sys.stdout.buffer if path == "-" else stack.enter_context(atomic(path))
+        if packing == ".gz":
+            file = stack.enter_context(gzip.GzipFile("", "wb", 1, file))
+        if kind == "jsonl":
+            yield _JsonLines(file, selection)
+        else:
+            from streampca.files.writers import TableWriter
+
+            writer = TableWriter(file, kind, selection)
+            stack.callback(writer.close)
+            yield writer
+            writer.finish()
+
+
+def rejects_path(output: str | None, given: str | None) -> str | None:
+    """Beside an output file, unless given. None is standard error."""
+    is_file = output and output != "-" and (os.path.isfile(output) or not os.path.exists(output))
+    return given or (f"{output}.rejected.jsonl" if is_file else None)
+
+
+def setting_aside(batches: Iterable[Batch], path: str | None) -> Iterator[Batch]:
+    """Passes batches on, and writes their rejects as JSON lines. The file is made for the first."""
+    with ExitStack() as stack:
+        file = None if path else sys.stderr.buffer
+        for batch in batches:
+            if batch.rejects:
+                if file is None:
+                    assert path
+                    file = stack.enter_context(open(path, "wb"))
+                    log.warning(
+                        f"rejected records go to {path}; the first: {batch.rejects[0].reason}"
+                    )
+                for reject in batch.rejects:
+                    file.write(encode.reject_line(reject, batch.origin))
+                file.flush()
+            yield batch

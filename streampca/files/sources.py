@@ -1,0 +1,155 @@
+"""Files and standard input as batches."""
+
+import os
+import re
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+
+from streampca.core.errors import DataError, SettingError
+from streampca.core.rows import Array, spans
+from streampca.files.lines import UNPACKERS, Lines
+from streampca.pipeline.batch import Batch, screened
+from streampca.pipeline.decode import RAW, Decoder
+from streampca.pipeline.selection import SAMPLE_RECORDS, Census, Selection, unnamed
+
+SUFFIXES = {".csv": "csv", ".tsv": "tsv", ".parquet": "parquet", ".pq": "parquet", ".npy": "npy"}
+SUFFIXES |= dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl")
+NPY_BATCH_VALUES = 2**20
+ONE_DOCUMENT = re.compile(rb"\s*(\[\s*[\[{]|[\[{][ \r]*\n\s)")
+
+Advance = Callable[[float], None]
+
+
+def format_of(path: str) -> str | None:
+    name = Path(path.lower())
+    return SUFFIXES.get((name.with_suffix("") if name.suffix in UNPACKERS else name).suffix)
+
+
+def read(
+    paths: Sequence[str],
+    selection: Selection,
+    stop: threading.Event,
+    progress: Advance = lambda _: None,
+) -> Iterator[Batch | None]:
+    """Batches, and None while a pipe is idle. `progress` is told the share of bytes read."""
+    sizes = [0 if path == "-" else os.path.getsize(path) for path in paths]
+    for index, path in enumerate(paths):
+
+        def advance(share: float, index: int = index) -> None:
+            progress((sum(sizes[:index]) + share * sizes[index]) / (sum(sizes) or 1))
+
+        name = "standard input" if path == "-" else path
+        try:
+            for batch in _read(path, selection, stop, advance):
+                if batch is not None:
+                    batch.origin = name
+                yield batch
+                if stop.is_set() and sizes[index]:
+                    return
+        except DataError as error:
+            raise DataError(f"{name}: {error}") from None
+
+
+def _read(
+    path: str, selection: Selection, stop: threading.Event, advance: Advance
+) -> Iterator[Batch | None]:
+    kind = selection.settings.format or format_of(path)
+    if kind in RAW:
+        raise SettingError(
+            f"--format {kind} is for Kafka records; a file of vectors should be .npy"
+        )
+    if Path(path).suffix.lower() in (".xlsx", ".xls", ".ods"):
+        raise DataError("a spreadsheet cannot be read: save it as CSV")
+    if kind in ("parquet", "npy") and not os.path.isfile(path):
+        raise DataError(f"{kind} must be read from a file, not a pipe or a folder")
+    if kind == "parquet":
+        from streampca.files import parquet
+
+        return parquet.read(path, selection, advance)
+    return (
+        _npy(path, selection, advance)
+        if kind == "npy"
+        else _text(path, kind, selection, stop, advance)
+    )
+
+
+def _text(
+    path: str, kind: str | None, selection: Selection, stop: threading.Event, advance: Advance
+) -> Iterator[Batch | None]:
+    lines = Lines(path, selection.settings.encoding, stop)
+    size, chunks = 0 if path == "-" else os.path.getsize(path), iter(lines)
+    for first in chunks:
+        if first:
+            break
+        yield None
+    else:
+        return
+    if kind == "jsonl" or (kind is None and first.lstrip()[:1] in (b"{", b"[")):
+        batches = json_lines(chain([first], chunks), selection)
+    else:
+        from streampca.files import csv
+
+        batches = csv.read(chain([first], chunks), selection)
+    for batch in batches:
+        advance(lines.position / (size or 1))
+        yield batch
+
+
+def json_lines(chunks: Iterable[bytes | None], selection: Selection) -> Iterator[Batch | None]:
+    decoder, line = None, 0
+    for chunk in chunks:
+        if chunk is None:
+            yield None
+            continue
+        values = [value if value.strip() else None for value in chunk.split(b"\n")[:-1]]
+        if not line and ONE_DOCUMENT.match(chunk):
+            raise DataError("it is one JSON document, not a record on each line: try jq -c '.[]'")
+        if not (decoder and selection.names):  # until some record has shown its fields
+            decoder = Decoder(selection)
+            decoder.settle(values[:SAMPLE_RECORDS])
+        batch = decoder.decode(values)
+        batch.number_from(line + 1)
+        line += len(values)
+        yield batch
+
+
+def _npy_record(part: Array, row: int) -> bytes:
+    return str(part[row].tolist()).encode()
+
+
+def _npy(path: str, selection: Selection, advance: Advance) -> Iterator[Batch]:
+    def mapped() -> Array:
+        try:
+            array = np.lib.format.open_memmap(path, mode="r")
+        except (ValueError, EOFError) as error:
+            raise DataError(f"it is damaged, or not an array of numbers: {error}") from None
+        if array.ndim not in (1, 2) or array.dtype.kind not in "biuf":
+            raise DataError(
+                f"it holds {array.dtype} of shape {array.shape}, not a table of numbers"
+            )
+        return np.asarray(array[:, None] if array.ndim == 1 else array)
+
+    count, width = mapped().shape
+    names = {name: column for column, name in enumerate(unnamed(width))}
+    if len(selection.names) != width:
+        selection.settle(dict.fromkeys(names, Census(1, 0)))
+        if not set(selection.names) <= set(names):
+            raise DataError(
+                f"it has {width} columns and the model has {len(selection.names)} features"
+            )
+    columns = (
+        [names[name] for name in selection.names] if set(selection.names) <= set(names) else None
+    )
+    for span in spans(count, max(NPY_BATCH_VALUES // max(width, 1), SAMPLE_RECORDS)):
+        part = mapped()[span]  # mapped anew, so that the pages already read are let go
+        rows = part if columns in (None, list(range(width))) else part[:, columns]
+        rows = rows.astype(np.float32 if rows.dtype == np.float32 else np.float64, copy=False)
+        batch = screened(rows, None, {}, selection, partial(_npy_record, part))
+        batch.number_from(span.start + 1)
+        advance(span.stop / count)
+        yield batch

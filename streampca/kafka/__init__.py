@@ -1,0 +1,1 @@
+"""Two clients behind one interface, the transactional worker, and its state in topics."""

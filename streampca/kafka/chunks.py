@@ -1,0 +1,113 @@
+"""Values of any size on a broker with default limits: written in chunks, within one transaction.
+
+A chunk's key is `name/index`. Its headers are the format version, an id that the value's chunks
+share, their count, and the CRC-32 of the whole. Each name has one writer at a time.
+"""
+
+import os
+import time
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from streampca.core.rows import spans
+from streampca.kafka.client import PATIENT_SECONDS, Cluster, ClusterError, Messages, Trouble
+from streampca.pipeline.batch import Records
+
+CHUNK_BYTES = 512 * 1024
+VERSION = 1
+
+
+def chunked(topic: str, name: str, value: bytes, partition: int = 0) -> Messages:
+    parts = [value[span] for span in spans(len(value), CHUNK_BYTES)]
+    labels = {
+        "version": VERSION,
+        "id": os.urandom(8).hex(),
+        "count": len(parts),
+        "crc32": zlib.crc32(value),
+    }
+    headers = [(label, str(text).encode()) for label, text in labels.items()]
+    keys, count = [f"{name}/{index}".encode() for index in range(len(parts))], len(parts)
+    return Messages(topic, parts, keys, [headers] * count, [0] * count, [partition] * count)
+
+
+@dataclass
+class _Partial:
+    id: bytes | None
+    offset: int
+    parts: list[bytes] = field(default_factory=list)
+
+
+class Log:
+    """Follows one partition of a state topic, and gives its whole values with their names."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        topic: str,
+        group: str,
+        offset: int | None = None,
+        partition: int = 0,
+    ) -> None:
+        self.cluster, self.topic, self.partition = cluster, topic, partition
+        self.consumer = cluster.consumer(topic, group)
+        self.seek(
+            cluster.offsets(topic, [partition], "start")[partition] if offset is None else offset
+        )
+
+    def seek(self, offset: int) -> None:
+        self.position, self._partial = offset, dict[str, _Partial]()
+        self.consumer.seek({self.partition: offset})
+
+    @property
+    def resume(self) -> int:
+        """Where a later reader must start to miss nothing that this one has not given."""
+        return min((partial.offset for partial in self._partial.values()), default=self.position)
+
+    def read(self, seconds: float = 0) -> list[tuple[str, bytes]]:
+        records = self.consumer.poll(seconds, 64)
+        seen = records.offsets[-1] + 1 if records else 0
+        self.position = max(self.position, seen, self.consumer.positions().get(self.partition, 0))
+        return list(self._assemble(records))
+
+    def read_to_end(self) -> Iterator[tuple[str, bytes]]:
+        """Up to the end of what is written, committed or not: the stable end can lie before a
+        committed transaction, behind another that is still open."""
+        end = self.cluster.offsets(self.topic, [self.partition], "end")[self.partition]
+        deadline = time.monotonic() + PATIENT_SECONDS
+        while (before := self.position) < end:
+            yield from self.read(0.01)
+            if self.position > before:
+                deadline = time.monotonic() + PATIENT_SECONDS
+            elif time.monotonic() > deadline:
+                raise Trouble(f"{self.topic} is held up by an open transaction")
+
+    def _assemble(self, records: Records) -> Iterator[tuple[str, bytes]]:
+        for offset, key, value, headers in zip(
+            records.offsets, records.keys, records.values, records.headers, strict=True
+        ):
+            labels = dict(headers or ())
+            if labels.get("version") != b"%d" % VERSION:
+                raise ClusterError(
+                    f"{self.topic} holds a record, at offset {offset}, that is not streampca's "
+                    "or is from a newer release"
+                )
+            name, _, index = (key or b"").decode().rpartition("/")
+            if index == "0":
+                self._partial[name] = _Partial(labels["id"], offset)
+            partial = self._partial.get(name)
+            # Compaction, or starting midway, leaves pieces of a value that has been superseded.
+            if not partial or partial.id != labels["id"] or len(partial.parts) != int(index):
+                self._partial.pop(name, None)
+                continue
+            partial.parts.append(value or b"")
+            if b"%d" % len(partial.parts) == labels["count"]:
+                whole = b"".join(self._partial.pop(name).parts)
+                if b"%d" % zlib.crc32(whole) != labels["crc32"]:
+                    raise ClusterError(
+                        f"{self.topic} is damaged at offset {offset}: a checksum fails"
+                    )
+                yield name, whole
+
+    def close(self) -> None:
+        self.consumer.close()

@@ -1,0 +1,99 @@
+"""All that streampca asks of a Kafka client. `confluent` and `kafkapython` each provide it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple, Protocol
+
+from streampca.core.errors import StreamPCAError
+from streampca.pipeline.batch import Records
+
+TIMEOUT_SECONDS = 5.0
+# Waiting for a dead worker's open transaction takes its timeout, and the broker's sweep for those.
+PATIENT_SECONDS = 40.0
+# Properties that may be overridden, in librdkafka's names.
+DEFAULTS = {"session.timeout.ms": "10000", "transaction.timeout.ms": "15000"}
+
+Edge = Literal["start", "stable", "end"]  # "stable" is as far as committed data can yet be read
+
+
+class ClusterError(StreamPCAError):
+    """Kafka refuses, or holds what cannot be gone on from. Trying again would not help."""
+
+
+class Trouble(StreamPCAError):
+    """A failure that new clients, and a fresh look at what is committed, may cure."""
+
+
+class Commit(NamedTuple):
+    offset: int
+    metadata: str
+
+
+class Messages(NamedTuple):
+    topic: str
+    values: Sequence[bytes]
+    keys: Sequence[bytes | None]
+    headers: Sequence[Any]
+    timestamps: Sequence[int]  # 0 is now
+    partitions: Sequence[int]  # -1 lets the key decide
+
+
+class Consumer(Protocol):
+    """Reads committed records of one topic, and never commits by itself."""
+
+    owned: list[int]
+    changes: int  # counts assignments and revocations
+    # Captured at assignment. After an eviction the live one can be blank, and that is not fenced.
+    membership: Any
+
+    def join(self) -> None: ...
+
+    def seek(self, offsets: Mapping[int, int]) -> None:
+        """Moves owned partitions. Outside a group, reads exactly these from now on."""
+
+    def poll(self, seconds: float, most: int) -> Records: ...
+
+    def positions(self) -> dict[int, int]:
+        """The next offsets, where known. They pass over transaction markers."""
+
+    def ends(self) -> dict[int, int]:
+        """The partitions' ends as last heard, where known. Asks nothing."""
+
+    def committed(self, partitions: Iterable[int]) -> dict[int, Commit]:
+        """Waits for any open transaction that holds offsets of these."""
+
+    def close(self) -> None: ...
+
+
+class Producer(Protocol):
+    def send(self, messages: Messages) -> None: ...
+
+    def flush(self) -> None: ...
+
+    def begin(self) -> None: ...
+
+    def commit(self, topic: str, offsets: Mapping[int, Commit], membership: Any) -> None: ...
+
+    def close(self) -> None:
+        """Aborts an open transaction if it can."""
+
+
+class Cluster(Protocol):
+    def identity(self) -> str: ...
+
+    def partitions(self, topic: str) -> int:
+        """0 if there is no such topic."""
+
+    def create(self, topic: str, partitions: int, config: Mapping[str, str]) -> None:
+        """Does nothing if the topic exists."""
+
+    def retention_ms(self, topic: str) -> int: ...
+
+    def offsets(self, topic: str, partitions: Iterable[int], edge: Edge) -> dict[int, int]: ...
+
+    def delete_before(self, topic: str, offset: int) -> None: ...
+
+    def consumer(self, topic: str, group: str) -> Consumer: ...
+
+    def producer(self, transactional_id: str | None) -> Producer: ...
+
+    def close(self) -> None: ...

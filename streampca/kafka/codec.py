@@ -1,0 +1,127 @@
+"""Kafka records to batches, and outputs and rejects to Kafka messages."""
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from streampca.core.errors import SettingError
+from streampca.kafka.client import Messages
+from streampca.monitor.watch import Scores
+from streampca.pipeline import encode
+from streampca.pipeline.batch import Batch, Problems, Records, Reject
+from streampca.pipeline.decode import Decoder
+from streampca.pipeline.selection import Selection
+
+MAX_VALUE_BYTES = 2**24
+# A default broker takes messages up to 1 MiB. The rest is room for the scores, or for a reason.
+MAX_CARRIED_BYTES = 900_000
+TRUNCATED_BYTES = 2**19
+# A default broker refuses a timestamp more than an hour ahead.
+MAX_AHEAD_MS = 50 * 60_000
+
+
+def _header_bytes(headers: Any) -> int:
+    return sum(len(name.encode()) + len(value or b"") + 10 for name, value in headers or ())
+
+
+class RecordDecoder:
+    def __init__(self, selection: Selection, properties: Mapping[str, str]) -> None:
+        self.selection, self._decoder, self._registry = selection, Decoder(selection), None
+        if url := selection.settings.schema_registry:
+            try:
+                from streampca.kafka.registry import Registry
+            except ImportError:
+                raise SettingError("--schema-registry needs streampca's avro extra") from None
+            self._registry = Registry(url, properties)
+
+    def _plain(self, records: Records) -> tuple[list[bytes | None], Problems]:
+        values, problems = records.values, Problems()
+        if max(map(len, filter(None, values)), default=0) > MAX_VALUE_BYTES:
+            for place, value in enumerate(values):
+                if value and len(value) > MAX_VALUE_BYTES:
+                    problems[place] = (
+                        f"it has {len(value):,} bytes; the limit is {MAX_VALUE_BYTES:,}"
+                    )
+            values = [None if place in problems else value for place, value in enumerate(values)]
+        return self._registry.as_json(values, problems) if self._registry else values, problems
+
+    def settle(self, records: Records) -> None:
+        self._decoder.settle(self._plain(records)[0])
+
+    def decode(self, records: Records) -> Batch:
+        batch = self._decoder.decode(*self._plain(records))
+        batch = batch.without(_too_large(batch, records), lambda place: b"")
+        batch.rejects = [r._replace(record=records.values[r.place] or b"") for r in batch.rejects]
+        batch.envelopes = records if batch.kept is None else records[batch.kept.tolist()]
+        return batch
+
+
+def _too_large(batch: Batch, records: Records) -> Problems:
+    """The records whose outputs would not fit in a message, found before any is learned."""
+    third = MAX_CARRIED_BYTES // 3
+    fields = batch.fields if batch.fields and any(batch.fields) else ()
+    if (
+        max(map(len, map(msgspec.json.encode, fields)), default=0) < third
+        and max(map(len, filter(None, records.keys)), default=0) < third
+        and max(map(_header_bytes, filter(None, records.headers)), default=0) < third
+    ):
+        return {}
+    problems: Problems = {}
+    for row, place in enumerate(range(len(batch)) if batch.kept is None else batch.kept.tolist()):
+        size = len(records.keys[place] or b"") + _header_bytes(records.headers[place])
+        size += len(msgspec.json.encode(fields[row])) if fields else 0
+        if size > MAX_CARRIED_BYTES:
+            problems[place] = (
+                f"its key, headers and other fields take {size:,} bytes; the limit is "
+                f"{MAX_CARRIED_BYTES:,}"
+            )
+    return problems
+
+
+def outputs(
+    topic: str, partitions: int, batch: Batch, result: Scores, names: list[str]
+) -> Messages:
+    values, records = encode.json_values(batch, result, names), batch.envelopes
+    if records is None:  # from a file: one partition keeps the order
+        count = len(values)
+        return Messages(topic, values, [None] * count, [None] * count, [0] * count, [0] * count)
+    timestamps, latest = records.timestamps, int(1000 * time.time()) + MAX_AHEAD_MS
+    if min(timestamps) < 0 or max(timestamps) > latest:
+        timestamps = [stamp if 0 <= stamp <= latest else 0 for stamp in timestamps]
+    # A record with no key follows its source partition, which keeps those in order too.
+    places = [
+        p % partitions if key is None else -1
+        for key, p in zip(records.keys, records.partitions, strict=True)
+    ]
+    return Messages(topic, values, records.keys, records.headers, timestamps, places)
+
+
+def rejected(topic: str, source: str, records: Records, rejects: list[Reject]) -> Messages:
+    """Each record as it was, with its reason and position in added headers."""
+    values, keys, headers = [], [], []
+    for place, reason, value, _ in rejects:
+        key, own = records.keys[place], records.headers[place] or []
+        labels = {
+            "reason": reason[:2000],
+            "topic": source,
+            "partition": records.partitions[place],
+            "offset": records.offsets[place],
+        }
+        if (size := len(value) + len(key or b"") + _header_bytes(own)) > MAX_CARRIED_BYTES:
+            value, key, own, labels["truncated_from"] = (
+                value[:TRUNCATED_BYTES],
+                key and key[:1000],
+                [],
+                size,
+            )
+        values.append(value)
+        keys.append(key)
+        headers.append(
+            [
+                *own,
+                *((f"streampca.{k}", str(v).encode(errors="replace")) for k, v in labels.items()),
+            ]
+        )
+    return Messages(topic, values, keys, headers, [0] * len(values), [0] * len(values))

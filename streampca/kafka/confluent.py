@@ -1,0 +1,300 @@
+"""The client interface on confluent-kafka (librdkafka)."""
+
+import logging
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from operator import itemgetter
+from typing import Any
+
+import confluent_kafka as ck
+import confluent_kafka.admin
+from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
+
+from streampca.core.errors import SettingError
+from streampca.kafka.client import (
+    PATIENT_SECONDS,
+    TIMEOUT_SECONDS,
+    ClusterError,
+    Commit,
+    Edge,
+    Messages,
+    Trouble,
+)
+from streampca.pipeline.batch import Records
+
+log = logging.getLogger("librdkafka")
+admin: Any = confluent_kafka.admin  # its annotations are incomplete
+
+CONSUMER = {
+    "enable.auto.commit": False,
+    "auto.offset.reset": "error",
+    "isolation.level": "read_committed",
+    "partition.assignment.strategy": "range",
+    "heartbeat.interval.ms": 1000,
+    "fetch.wait.max.ms": 50,
+    "fetch.queue.backoff.ms": 10,  # the default of a second starves a fast reader
+    "queued.max.messages.kbytes": 32768,
+    "topic.metadata.refresh.interval.ms": 10_000,  # to notice added partitions
+}
+PRODUCER = {
+    "enable.idempotence": True,
+    "partitioner": "murmur2_random",  # Java's
+    "queue.buffering.max.kbytes": 131072,
+    "retry.backoff.ms": 10,  # each transaction first waits out the markers of the last
+}
+REFUSALS: tuple[str, ...] = (
+    "AUTHORIZATION",
+    "AUTHENTICATION",
+    "MSG_SIZE_TOO_LARGE",
+    "RECORD_LIST_TOO_LARGE",
+    "INVALID_RE",
+)
+REFUSALS += (
+    "INVALID_TIMESTAMP",
+    "TOPIC_EXCEPTION",
+    "POLICY_VIOLATION",
+    "INVALID_TRANSACTION_TIMEOUT",
+)
+
+
+@contextmanager
+def _translated() -> Iterator[None]:
+    try:
+        yield
+    except KafkaException as exception:
+        error = exception.args[0]
+        if error.code() == KafkaError._INVALID_ARG:
+            raise SettingError(f"Kafka client: {error.str()}") from None
+        refused = any(word in error.name() for word in REFUSALS)
+        raise (ClusterError if refused else Trouble)(error.str()) from None
+    except TimeoutError:
+        raise Trouble("the broker did not answer in time") from None
+
+
+class Cluster:
+    def __init__(self, servers: str, properties: Mapping[str, str]) -> None:
+        # Each kind of client ignores the others' properties.
+        self.config: dict[str, Any] = {"bootstrap.servers": servers, "logger": log, **properties}
+        self.heard: list[KafkaError] = []
+        with _translated():
+            self.admin = admin.AdminClient({**self.config, "error_cb": self.heard.append})
+
+    def _metadata(self, topic: str | None) -> Any:
+        try:
+            with _translated():
+                return self.admin.list_topics(topic, timeout=TIMEOUT_SECONDS)
+        except Trouble:
+            self.admin.poll(0)  # the cause comes by callback
+            causes = [error for error in self.heard if error.code() != KafkaError._ALL_BROKERS_DOWN]
+            self.heard.clear()
+            if not causes:
+                raise
+            refused = causes[-1].code() in (KafkaError._AUTHENTICATION, KafkaError._SSL)
+            raise (ClusterError if refused else Trouble)(causes[-1].str()) from None
+
+    def identity(self) -> str:
+        return str(self._metadata(None).cluster_id)
+
+    def partitions(self, topic: str) -> int:
+        found = self._metadata(topic).topics[topic]
+        if found.error and found.error.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
+            with _translated():
+                raise KafkaException(found.error)
+        return len(found.partitions)
+
+    def create(self, topic: str, partitions: int, config: Mapping[str, str]) -> None:
+        with _translated():
+            try:
+                self.admin.create_topics([admin.NewTopic(topic, partitions, config=dict(config))])[
+                    topic
+                ].result(PATIENT_SECONDS)
+            except KafkaException as error:
+                if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
+                    raise
+
+    def retention_ms(self, topic: str) -> int:
+        with _translated():
+            (answer,) = self.admin.describe_configs([admin.ConfigResource("topic", topic)]).values()
+            return int(answer.result(TIMEOUT_SECONDS)["retention.ms"].value)
+
+    def offsets(self, topic: str, partitions: Iterable[int], edge: Edge) -> dict[int, int]:
+        spec = admin.OffsetSpec.earliest() if edge == "start" else admin.OffsetSpec.latest()
+        level = (
+            ck.IsolationLevel.READ_COMMITTED
+            if edge == "stable"
+            else ck.IsolationLevel.READ_UNCOMMITTED
+        )
+        asked = {TopicPartition(topic, partition): spec for partition in partitions}
+        with _translated():
+            answers = self.admin.list_offsets(
+                asked, isolation_level=level, request_timeout=TIMEOUT_SECONDS
+            )
+            return {
+                place.partition: answer.result(PATIENT_SECONDS).offset
+                for place, answer in answers.items()
+            }
+
+    def delete_before(self, topic: str, offset: int) -> None:
+        with _translated():
+            for answer in self.admin.delete_records([TopicPartition(topic, 0, offset)]).values():
+                answer.result(TIMEOUT_SECONDS)
+
+    def consumer(self, topic: str, group: str) -> "Consumer":
+        return Consumer(topic, {**CONSUMER, **self.config, "group.id": group})
+
+    def producer(self, transactional_id: str | None) -> "Producer":
+        return Producer({**PRODUCER, **self.config}, transactional_id)
+
+    def close(self) -> None:
+        self.admin.poll(0)
+
+
+class Consumer:
+    def __init__(self, topic: str, config: dict[str, Any]) -> None:
+        self.topic, self.joined, self.changes = topic, False, 0
+        self.owned: list[int] = []
+        self.membership: Any = None
+        with _translated():
+            self.client = ck.Consumer(config)
+
+    def join(self) -> None:
+        def assigned(client: Any, places: list[Any]) -> None:
+            self.owned, self.changes = sorted(place.partition for place in places), self.changes + 1
+            self.membership = client.consumer_group_metadata()
+            client.assign(self._places(dict.fromkeys(self.owned, ck.OFFSET_END)))  # until `seek`
+
+        def revoked(*_: object) -> None:
+            self.owned, self.changes = [], self.changes + 1
+
+        self.joined = True
+        self.client.subscribe([self.topic], on_assign=assigned, on_revoke=revoked, on_lost=revoked)
+
+    def _places(self, offsets: Mapping[int, int]) -> list[Any]:
+        return [
+            TopicPartition(self.topic, partition, offset) for partition, offset in offsets.items()
+        ]
+
+    def seek(self, offsets: Mapping[int, int]) -> None:
+        with _translated():
+            if not self.joined:
+                self.owned = sorted(offsets)
+                self.client.assign(self._places(offsets))
+                return
+            deadline = time.monotonic() + TIMEOUT_SECONDS
+            for place in self._places(offsets):
+                while not self._sought(place, deadline):
+                    time.sleep(0.005)
+
+    def _sought(self, place: Any, deadline: float) -> bool:
+        """A partition just assigned takes a moment before it can be moved."""
+        try:
+            self.client.seek(place)
+        except KafkaException as error:
+            if error.args[0].code() != KafkaError._STATE or time.monotonic() > deadline:
+                raise
+            return False
+        return True
+
+    def poll(self, seconds: float, most: int) -> Records:
+        with _translated():
+            messages: list[Any] = self.client.consume(most, seconds)
+            if error := next(filter(None, map(Message.error, messages)), None):
+                raise KafkaException(error)
+        stamps = list(map(itemgetter(1), map(Message.timestamp, messages)))
+        parts: list[Any] = [
+            list(map(part, messages))
+            for part in (
+                Message.partition,
+                Message.offset,
+                Message.key,
+                Message.value,
+                Message.headers,
+            )
+        ]
+        parts.insert(2, stamps)
+        return Records(*parts)
+
+    def positions(self) -> dict[int, int]:
+        with _translated():
+            found = self.client.position(self._places(dict.fromkeys(self.owned, 0)))
+        return {place.partition: place.offset for place in found if place.offset >= 0}
+
+    def ends(self) -> dict[int, int]:
+        with _translated():
+            places = self._places(dict.fromkeys(self.owned, 0))
+            ends = {
+                p.partition: self.client.get_watermark_offsets(p, cached=True)[1] for p in places
+            }
+        return {partition: end for partition, end in ends.items() if end >= 0}
+
+    def committed(self, partitions: Iterable[int]) -> dict[int, Commit]:
+        with _translated():
+            found = self.client.committed(
+                self._places(dict.fromkeys(partitions, 0)), PATIENT_SECONDS
+            )
+            if error := next(filter(None, (place.error for place in found)), None):
+                raise KafkaException(error)
+        return {p.partition: Commit(p.offset, p.metadata or "") for p in found if p.offset >= 0}
+
+    def close(self) -> None:
+        with suppress(KafkaException, RuntimeError):
+            self.client.close()
+
+
+class Producer:
+    def __init__(self, config: dict[str, Any], transactional_id: str | None) -> None:
+        self.open, self.failures = False, list[KafkaError]()
+        if transactional_id:  # a failed record then fails its commit
+            config |= {"transactional.id": transactional_id}
+        else:
+            config |= {"on_delivery": self._delivered, "delivery.report.only.error": True}
+        with _translated():
+            self.client = ck.Producer(config)
+            if transactional_id:
+                self.client.init_transactions(PATIENT_SECONDS)
+
+    def _delivered(self, error: KafkaError | None, _: object) -> None:
+        if error and not self.failures:
+            self.failures.append(error)
+
+    def send(self, messages: Messages) -> None:
+        produce, topic = self.client.produce, messages.topic
+        with _translated():
+            for value, key, headers, timestamp, partition in zip(*messages[1:], strict=True):
+                while True:
+                    try:  # by position, which is measurably quicker
+                        produce(topic, value, key, partition, None, None, timestamp, headers)
+                        break
+                    except BufferError:
+                        self.client.poll(0.05)
+            self.client.poll(0)
+            if self.failures:
+                raise KafkaException(self.failures[0])
+
+    def flush(self) -> None:
+        with _translated():
+            if self.client.flush(PATIENT_SECONDS):
+                raise TimeoutError
+            if self.failures:
+                raise KafkaException(self.failures[0])
+
+    def begin(self) -> None:
+        with _translated():
+            self.client.begin_transaction()
+        self.open = True
+
+    def commit(self, topic: str, offsets: Mapping[int, Commit], membership: Any) -> None:
+        places = [
+            TopicPartition(topic, partition, *commit) for partition, commit in offsets.items()
+        ]
+        with _translated():
+            self.client.send_offsets_to_transaction(places, membership, PATIENT_SECONDS)
+            self.client.commit_transaction(PATIENT_SECONDS)
+        self.open = False
+
+    def close(self) -> None:
+        with suppress(KafkaException):
+            if self.open:
+                self.client.abort_transaction(TIMEOUT_SECONDS)
+        self.client.purge(blocking=False)

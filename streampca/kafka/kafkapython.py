@@ -1,0 +1,275 @@
+"""The client interface on kafka-python."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from itertools import chain
+from operator import attrgetter
+from typing import Any
+
+import kafka
+from kafka import OffsetAndMetadata, TopicPartition, errors
+from kafka.admin import ConfigResource
+from kafka.coordinator.assignors.range import RangePartitionAssignor
+
+from streampca.core.errors import SettingError
+from streampca.kafka.client import (
+    PATIENT_SECONDS,
+    TIMEOUT_SECONDS,
+    ClusterError,
+    Commit,
+    Edge,
+    Messages,
+    Trouble,
+)
+from streampca.pipeline.batch import Records
+
+KINDS = kafka.KafkaAdminClient, kafka.KafkaConsumer, kafka.KafkaProducer
+CONSUMER = {
+    "enable_auto_commit": False,
+    "auto_offset_reset": "none",
+    "isolation_level": "read_committed",
+    "allow_auto_create_topics": False,
+    "partition_assignment_strategy": (RangePartitionAssignor,),
+    "heartbeat_interval_ms": 1000,
+    "fetch_max_wait_ms": 50,
+    "metadata_max_age_ms": 10_000,  # to notice added partitions
+    "metrics_enabled": False,
+}
+PRODUCER = {"batch_size": 2**18, "linger_ms": 5, "retry_backoff_ms": 10, "metrics_enabled": False}
+PRODUCER |= {"allow_auto_create_topics": False}
+# Otherwise a property's name here is librdkafka's with underscores for dots.
+RENAMED = {
+    "sasl_mechanisms": "sasl_mechanism",
+    "sasl_username": "sasl_plain_username",
+    "sasl_password": "sasl_plain_password",
+    "ssl_ca_location": "ssl_cafile",
+    "ssl_certificate_location": "ssl_certfile",
+    "ssl_key_location": "ssl_keyfile",
+    "ssl_key_password": "ssl_password",
+}
+REFUSALS: tuple[str, ...] = (
+    "Authorization",
+    "Authentication",
+    "SaslMechanism",
+    "SizeTooLarge",
+    "ListTooLarge",
+)
+REFUSALS += (
+    "InvalidTimestamp",
+    "InvalidTopic",
+    "InvalidRecord",
+    "InvalidReplication",
+    "PolicyViolation",
+    "InvalidTransactionTimeout",
+)
+PARTS = [
+    attrgetter(name) for name in ("partition", "offset", "timestamp", "key", "value", "headers")
+]
+
+
+@contextmanager
+def _translated() -> Iterator[None]:
+    try:
+        yield
+    except (errors.KafkaError, OSError) as error:
+        refused = any(word in repr(error) for word in REFUSALS)
+        raise (ClusterError if refused else Trouble)(" ".join(str(error).split())) from None
+
+
+def _converted(properties: Mapping[str, str]) -> dict[str, Any]:
+    known = {name: value for kind in KINDS for name, value in kind.DEFAULT_CONFIG.items()}
+    config: dict[str, Any] = {}
+    for given, text in properties.items():
+        name = RENAMED.get(plain := given.replace(".", "_"), plain)
+        if name not in known:
+            raise SettingError(f"kafka-python has no property {given!r}")
+        if isinstance(known[name], bool):
+            config[name] = text.lower() == "true"
+        elif isinstance(known[name], int | float) and text.isdigit():
+            config[name] = int(text)
+        else:
+            config[name] = text.upper() if name in ("security_protocol", "sasl_mechanism") else text
+    return config
+
+
+class Cluster:
+    def __init__(self, servers: str, properties: Mapping[str, str]) -> None:
+        self.config = {"bootstrap_servers": servers, "bootstrap_timeout_ms": 1000 * TIMEOUT_SECONDS}
+        self.config |= {"reconnect_backoff_max_ms": 1000} | _converted(properties)
+        self.admin = self._make(kafka.KafkaAdminClient, {})
+
+    def _make(self, kind: Any, own: Mapping[str, Any]) -> Any:
+        with _translated():
+            return kind(
+                **{**own, **{k: v for k, v in self.config.items() if k in kind.DEFAULT_CONFIG}}
+            )
+
+    def identity(self) -> str:
+        with _translated():
+            return str(self.admin.describe_cluster()["cluster_id"])
+
+    def partitions(self, topic: str) -> int:
+        with _translated(), suppress(errors.UnknownTopicOrPartitionError):
+            (found,) = self.admin.describe_topics([topic])
+            if found["error_code"]:
+                raise errors.for_code(found["error_code"])(topic)
+            return len(found["partitions"])
+        return 0
+
+    def create(self, topic: str, partitions: int, config: Mapping[str, str]) -> None:
+        with _translated(), suppress(errors.TopicAlreadyExistsError):
+            self.admin.create_topics(
+                {topic: {"num_partitions": partitions, "configs": dict(config)}}
+            )
+
+    def retention_ms(self, topic: str) -> int:
+        with _translated():
+            found = self.admin.describe_configs(
+                [ConfigResource("TOPIC", topic)], config_filter="all"
+            )
+        return int(found["topic"][topic]["retention.ms"]["value"])
+
+    def offsets(self, topic: str, partitions: Iterable[int], edge: Edge) -> dict[int, int]:
+        spec = kafka.OffsetSpec.EARLIEST if edge == "start" else kafka.OffsetSpec.LATEST
+        levels = kafka.IsolationLevel
+        level = levels.READ_COMMITTED if edge == "stable" else levels.READ_UNCOMMITTED
+        asked = {TopicPartition(topic, partition): spec for partition in partitions}
+        with _translated():
+            found = self.admin.list_partition_offsets(asked, level, 1000 * TIMEOUT_SECONDS)
+        return {place.partition: answer.offset for place, answer in found.items()}
+
+    def delete_before(self, topic: str, offset: int) -> None:
+        with _translated():
+            self.admin.delete_records({TopicPartition(topic, 0): offset})
+
+    def consumer(self, topic: str, group: str) -> "Consumer":
+        return Consumer(topic, self._make(kafka.KafkaConsumer, CONSUMER | {"group_id": group}))
+
+    def producer(self, transactional_id: str | None) -> "Producer":
+        client = self._make(kafka.KafkaProducer, PRODUCER | {"transactional_id": transactional_id})
+        return Producer(client, bool(transactional_id))
+
+    def close(self) -> None:
+        self.admin.close()
+
+
+class Consumer(kafka.ConsumerRebalanceListener):  # type: ignore[misc]
+    def __init__(self, topic: str, client: Any) -> None:
+        self.topic, self.client, self.joined, self.changes = topic, client, False, 0
+        self.owned: list[int] = []
+        self.membership: Any = None
+
+    def join(self) -> None:
+        self.joined = True
+        self.client.subscribe([self.topic], listener=self)
+
+    def on_partitions_assigned(self, assigned: Iterable[Any]) -> None:
+        places = list(assigned)
+        self.membership = self.client.group_metadata()
+        self.client.pause(*places)  # until `seek`
+        for place in places:
+            self.client.seek(place, 0)
+        self.owned, self.changes = sorted(place.partition for place in places), self.changes + 1
+
+    def on_partitions_revoked(self, revoked: Iterable[Any]) -> None:
+        self.owned, self.changes = [], self.changes + 1
+
+    on_partitions_lost = on_partitions_revoked
+
+    def _places(self, partitions: Iterable[int]) -> list[Any]:
+        return [TopicPartition(self.topic, partition) for partition in partitions]
+
+    def seek(self, offsets: Mapping[int, int]) -> None:
+        with _translated():
+            if not self.joined:
+                self.owned = sorted(offsets)
+                self.client.assign(self._places(offsets))
+            for place in self._places(offsets):
+                self.client.seek(place, offsets[place.partition])
+                self.client.resume(place)
+
+    def poll(self, seconds: float, most: int) -> Records:
+        with _translated():
+            polled = self.client.poll(max(1000 * seconds, 1), most)
+        records = list(chain.from_iterable(polled.values()))
+        return Records(*(list(map(part, records)) for part in PARTS))
+
+    def positions(self) -> dict[int, int]:
+        with _translated():
+            found = {p.partition: self.client.position(p, 100) for p in self._places(self.owned)}
+        return {partition: offset for partition, offset in found.items() if offset is not None}
+
+    def ends(self) -> dict[int, int]:
+        with _translated():
+            found = {p.partition: self.client.highwater(p) for p in self._places(self.owned)}
+        return {partition: end for partition, end in found.items() if end is not None}
+
+    def committed(self, partitions: Iterable[int]) -> dict[int, Commit]:
+        with _translated():
+            found = {
+                place.partition: self.client.committed(place, True, 1000 * PATIENT_SECONDS)
+                for place in self._places(partitions)
+            }
+        return {
+            p: Commit(commit.offset, commit.metadata or "") for p, commit in found.items() if commit
+        }
+
+    def close(self) -> None:
+        with suppress(errors.KafkaError):
+            self.client.close(autocommit=False, timeout_ms=1000 * TIMEOUT_SECONDS)
+
+
+class Producer:
+    def __init__(self, client: Any, transactional: bool) -> None:
+        self.client, self.open, self.transactional = client, False, transactional
+        self.sent: list[Any] = []
+        if transactional:
+            with _translated():
+                client.init_transactions()
+
+    def send(self, messages: Messages) -> None:
+        send, topic = self.client.send, messages.topic
+        with _translated():
+            self.sent += [
+                send(
+                    topic,
+                    value,
+                    key,
+                    headers,
+                    None if partition < 0 else partition,
+                    timestamp or None,
+                )
+                for value, key, headers, timestamp, partition in zip(*messages[1:], strict=True)
+            ]
+        if not self.transactional:  # it has no bound of its own on what waits to be sent
+            self.flush()
+
+    def flush(self) -> None:
+        with _translated():
+            self.client.flush(PATIENT_SECONDS)
+            sent, self.sent = self.sent, []
+            for future in sent:
+                if future.exception:
+                    raise future.exception
+
+    def begin(self) -> None:
+        with _translated():
+            self.client.begin_transaction()
+        self.open = True
+
+    def commit(self, topic: str, offsets: Mapping[int, Commit], membership: Any) -> None:
+        places = {
+            TopicPartition(topic, p): OffsetAndMetadata(*commit) for p, commit in offsets.items()
+        }
+        self.flush()
+        with _translated():
+            self.client.send_offsets_to_transaction(places, membership)
+            self.client.commit_transaction()
+        self.open = False
+
+    def close(self) -> None:
+        with suppress(errors.KafkaError):
+            if self.open:
+                self.client.abort_transaction()
+        with suppress(errors.KafkaError):
+            self.client.close(timeout=0)

@@ -1,0 +1,117 @@
+"""Kafka at only one end of a run. There is no group, no transaction and no commit."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from streampca.kafka import codec
+from streampca.kafka.address import Address, ensure, reach, read_properties
+from streampca.kafka.client import Cluster, ClusterError, Trouble
+from streampca.kafka.session import POLL_SECONDS, ROUND_RECORDS
+from streampca.kafka.warmup import GATHER_SECONDS
+from streampca.kafka.worker import pause_after
+from streampca.monitor.watch import Scores
+from streampca.pipeline.batch import Batch, Records
+from streampca.pipeline.selection import SAMPLE_RECORDS, Selection
+from streampca.pipeline.stats import Stats
+from streampca.pipeline.step import Sink
+
+NEW_PARTITIONS_SECONDS = 10
+
+
+class Source:
+    """Reads a topic from its beginning, like a console consumer."""
+
+    def __init__(
+        self, address: Address, selection: Selection, stats: Stats, stop: threading.Event
+    ) -> None:
+        settings, self.topic = selection.settings, address.topic
+        self.selection, self.stats, self.stop = selection, stats, stop
+        self.properties = read_properties(settings)
+        self.cluster: Cluster = reach(address, settings.client, self.properties, must_exist=True)
+        self.positions = self._firsts()
+        self.ends = (
+            self.cluster.offsets(self.topic, self.positions, "end") if settings.until_end else None
+        )
+        self.decoder: codec.RecordDecoder | None = None
+
+    def _firsts(self) -> dict[int, int]:
+        return self.cluster.offsets(self.topic, range(self.cluster.partitions(self.topic)), "start")
+
+    def _done(self, positions: dict[int, int]) -> bool:
+        return self.stop.is_set() or (
+            self.ends is not None and all(positions[p] >= end for p, end in self.ends.items())
+        )
+
+    def __iter__(self) -> Iterator[Batch | None]:
+        failures = 0
+        with closing(self.cluster):
+            while not self._done(self.positions):
+                try:
+                    for batch in self._read():
+                        failures *= batch is None
+                        yield batch
+                except Trouble as error:
+                    pause_after(error, failures, self.stats, self.stop)
+                    failures += 1
+
+    def _read(self) -> Iterator[Batch | None]:
+        """Until done, or until there are new partitions."""
+        for partition, first in self._firsts().items():
+            if self.positions.setdefault(partition, first) < first:
+                raise ClusterError(f"records of {self.topic} expired before they were read")
+        with closing(
+            self.cluster.consumer(self.topic, self.selection.settings.name or "streampca")
+        ) as consumer:
+            consumer.seek(self.positions)
+            parts, since, looked = list[Records](), None, time.monotonic()
+            while not self._done(self.positions):
+                parts += filter(None, [consumer.poll(POLL_SECONDS, ROUND_RECORDS)])
+                reached, now = self.positions | consumer.positions(), time.monotonic()
+                since = since or (now if parts else None)
+                young = (
+                    since and now - since < GATHER_SECONDS and sum(map(len, parts)) < SAMPLE_RECORDS
+                )
+                if not self.decoder and young and not self._done(reached):
+                    continue
+                batch = self._decode(Records.joined(parts)) if parts else None
+                parts, self.positions = [], reached
+                self.stats.lag = sum(max(end - reached[p], 0) for p, end in consumer.ends().items())
+                yield batch
+                if now - looked > NEW_PARTITIONS_SECONDS:
+                    looked = now
+                    if self.cluster.partitions(self.topic) > len(self.positions):
+                        return
+
+    def _decode(self, records: Records) -> Batch:
+        decoder = self.decoder
+        if not (decoder and self.selection.names):
+            decoder = codec.RecordDecoder(self.selection, self.properties)
+            decoder.settle(records[:SAMPLE_RECORDS])
+        batch, self.decoder = decoder.decode(records), decoder
+        batch.origin = self.topic
+        batch.rejects = [
+            r._replace(place=records.offsets[r.place], partition=records.partitions[r.place])
+            for r in batch.rejects
+        ]
+        return batch
+
+
+@contextmanager
+def open_sink(address: Address, selection: Selection) -> Iterator[Sink]:
+    settings = selection.settings
+    with closing(
+        reach(address, settings.client, read_properties(settings), must_exist=False)
+    ) as cluster:
+        partitions = ensure(cluster, address.topic, 1, {})
+        with closing(cluster.producer(None)) as producer:
+
+            class TopicSink:
+                def write(self, batch: Batch, result: Scores) -> None:
+                    producer.send(
+                        codec.outputs(address.topic, partitions, batch, result, selection.names)
+                    )
+
+            yield TopicSink()
+            producer.flush()

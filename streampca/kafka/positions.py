@@ -1,0 +1,92 @@
+"""Two positions for each partition.
+
+E, how far outputs have been emitted, is the committed offset. L, how far what was learned has been
+stored, rides in that commit's metadata. State is stored less often than outputs, so L usually lags.
+A new owner reads from the smaller, learns from L and emits from E.
+"""
+
+import logging
+from dataclasses import dataclass
+
+from streampca.kafka.client import Cluster, ClusterError, Commit, Consumer
+from streampca.kafka.job import Job
+from streampca.kafka.state import Checkpoint
+
+log = logging.getLogger("streampca")
+
+LABEL = "streampca/1 learned="
+
+
+@dataclass
+class Position:
+    emitted: int
+    learned: int
+    read: int
+
+    def commit(self) -> Commit:
+        return Commit(self.emitted, f"{LABEL}{self.learned}")
+
+
+def learned_in(commit: Commit) -> int | None:
+    """None for an offset that something else committed."""
+    return int(commit.metadata.removeprefix(LABEL)) if commit.metadata.startswith(LABEL) else None
+
+
+def _lost(job: Job, problem: str, remedy: str) -> None:
+    if not job.settings.accept_gaps:
+        raise ClusterError(
+            f"{problem}. Give --accept-gaps to {remedy}, or start afresh with a new --name"
+        )
+    log.warning(f"{problem}: will {remedy}")
+
+
+def first_offsets(job: Job, cluster: Cluster, consumer: Consumer) -> dict[int, int]:
+    """Where a group with no state begins: at any offsets set for it, or else the earliest."""
+    partitions = range(cluster.partitions(job.source))
+    commits = consumer.committed(partitions)
+    if any(learned_in(commit) is not None for commit in commits.values()):
+        _lost(
+            job,
+            f"{job.name} has offsets, and its state topics are empty",
+            "learn anew from those offsets",
+        )
+    return cluster.offsets(job.source, partitions, "start") | {
+        p: c.offset for p, c in commits.items()
+    }
+
+
+def restore(
+    job: Job, cluster: Cluster, checkpoint: Checkpoint, commits: dict[int, Commit], owned: list[int]
+) -> dict[int, Position]:
+    firsts, ends = (cluster.offsets(job.source, owned, edge) for edge in ("start", "end"))
+    positions = {}
+    for partition in owned:
+        commit, place = commits.get(partition), f"partition {partition} of {job.source}"
+        start = checkpoint.starts.get(partition, firsts[partition])
+        sampled, covered = (
+            checkpoint.sampled.get(partition, start),
+            checkpoint.covered.get(partition, start),
+        )
+        emitted, learned = commit.offset if commit else start, commit and learned_in(commit)
+        if learned is None and (covered > sampled or partition == 0 or emitted != start):
+            # A stored checkpoint was committed with partition 0's offset, and a delta with its own.
+            fate = "were moved" if commit else "have expired or were deleted"
+            emitted = emitted if commit else covered
+            _lost(
+                job, f"the offsets of {job.name} on {place} {fate}", f"emit from offset {emitted}"
+            )
+            learned = max(emitted, covered)
+        learned = max(learned or 0, sampled)
+        if min(emitted, learned) < firsts[partition] or max(emitted, learned) > ends[partition]:
+            span = f"offsets {firsts[partition]} to {ends[partition]}"
+            _lost(
+                job,
+                f"{place} holds {span}, and the work stands at {min(emitted, learned)}",
+                "go on with what is there",
+            )
+            emitted, learned = (
+                offset if firsts[partition] <= offset <= ends[partition] else firsts[partition]
+                for offset in (emitted, learned)
+            )
+        positions[partition] = Position(emitted, learned, min(emitted, learned))
+    return positions

@@ -1,0 +1,241 @@
+"""The transactional round, on one set of clients.
+
+Each round is one transaction: the outputs and rejects of what was polled, the worker's state if it
+is due, the leader's checkpoint if there is one, and both positions of every partition owned. So all
+of them happen, or none. The offsets are what Kafka fences a worker by once it has lost its place in
+the group, which is why idle partitions are committed too.
+
+No transaction is open across a poll, since that is where rebalances happen. After one, all that is
+in memory is dropped and rebuilt from what is committed. Any error ends the session.
+"""
+
+import logging
+import os
+import time
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from itertools import groupby, pairwise
+
+from streampca.kafka import codec, positions
+from streampca.kafka.chunks import Log
+from streampca.kafka.client import Cluster, Commit, Messages
+from streampca.kafka.job import Job
+from streampca.kafka.leader import Leader
+from streampca.kafka.perkey import PerKey
+from streampca.kafka.shared import Shared
+from streampca.kafka.state import Checkpoint
+from streampca.pipeline import models
+from streampca.pipeline.batch import Batch, Records
+from streampca.pipeline.stats import Stats
+
+log = logging.getLogger("streampca")
+
+POLL_SECONDS = 0.05
+ROUND_RECORDS = 20_000
+
+
+def by_partition(records: Records) -> Iterator[Records]:
+    runs, start = dict[int, list[Records]](), 0
+    for partition, run in groupby(records.partitions):
+        stop = start + len(list(run))
+        runs.setdefault(partition, []).append(records[start:stop])
+        start = stop
+    return (parts[0] if len(parts) == 1 else Records.joined(parts) for parts in runs.values())
+
+
+class Session:
+    def __init__(self, job: Job, cluster: Cluster, stats: Stats, cleanup: ExitStack) -> None:
+        self.job, self.cluster, self.stats = job, cluster, stats
+        self.id = f"{job.name}.{os.urandom(8).hex()}"
+        self.sink_partitions = cluster.partitions(job.sink)
+        self.checkpoints = Log(cluster, job.topic("checkpoint"), job.name)
+        cleanup.callback(self.checkpoints.close)
+        self.stored: bytes | None = None
+        self.checkpoint: Checkpoint | None = None
+        # Before joining, so that a worker with the wrong settings disturbs no one.
+        self._follow(self.checkpoints.read_to_end())
+        self.consumer = cluster.consumer(job.source, job.name)
+        cleanup.callback(self.consumer.close)
+        self.producer = cluster.producer(self.id)
+        cleanup.callback(self.producer.close)
+        cleanup.callback(self._resign)
+        self.changes = 0
+        self.leader: Leader | None = None
+        self.positions: dict[int, positions.Position] = {}
+        self.committed: dict[int, Commit] = {}
+        self.consumer.join()
+
+    def turn(self, flush: bool) -> None:
+        """One round. `flush` stores what has been learned even if that is not due."""
+        ready = self.positions and self.checkpoint and self.checkpoint.final
+        most = min(self.model.round_records, ROUND_RECORDS) if ready else ROUND_RECORDS
+        records = self.consumer.poll(POLL_SECONDS, most)
+        started, was_final = time.perf_counter(), bool(self.checkpoint and self.checkpoint.final)
+        if self.consumer.changes != self.changes:
+            self._rebuild()
+            return
+        adopted = self._follow(self.checkpoints.read())
+        if not self.consumer.owned:
+            return
+        if adopted and not was_final:
+            self._start_reading()  # what was held back for this model is read again
+            return
+        if adopted and self.checkpoint and self.checkpoint.monitor:
+            self.model.adopt(self.checkpoint.monitor)
+        outbox, batches = self._process(records) if self.positions else ([], [])
+        outbox += self._store(flush)
+        self._commit(outbox + (self.leader.turn() if self.leader else []))
+        self._report(batches, started)
+
+    def _follow(self, values: Iterable[tuple[str, bytes]]) -> bool:
+        """A model is adopted only by reading it back, so no output names one that was aborted."""
+        latest = dict(values).get("checkpoint")
+        if latest:
+            self.stored, self.checkpoint = latest, Checkpoint.loads(latest, self.job)
+        return bool(latest)
+
+    def _resign(self) -> None:
+        if self.leader:
+            self.leader.close()
+        self.leader = None
+
+    def _rebuild(self) -> None:
+        job, owned = self.job, self.consumer.owned
+        self.changes, self.positions, self.committed = self.consumer.changes, {}, {}
+        self.stats.lag, self.stats.ready = 0, True
+        self._resign()
+        if not owned:
+            return
+        # This waits out the last owners' transactions, so the state read next is theirs in full.
+        self.consumer.committed(owned)
+        self._follow(self.checkpoints.read_to_end())
+        log.info(
+            "working on partitions "
+            f"{', '.join(map(str, owned))}{' as the leader' if 0 in owned else ''}"
+        )
+        if self.checkpoint:
+            self._start_reading()
+        if 0 in owned:
+            if self.stored:
+                own = Checkpoint.loads(self.stored, job)
+            else:
+                starts = positions.first_offsets(job, self.cluster, self.consumer)
+                own = Checkpoint(starts, dict(starts), dict(starts))
+            assert self.stats.solve_seconds
+            self.leader = Leader(job, self.cluster, own, self.stats.solve_seconds)
+
+    def _start_reading(self) -> None:
+        job, checkpoint, owned = self.job, self.checkpoint, self.consumer.owned
+        assert checkpoint
+        self.positions = positions.restore(
+            job, self.cluster, checkpoint, self.consumer.committed(owned), owned
+        )
+        self.consumer.seek(
+            {partition: position.read for partition, position in self.positions.items()}
+        )
+        selection = models.selection_for(job.settings, job.template)
+        selection.names = checkpoint.names
+        self.decoder = codec.RecordDecoder(selection, job.properties)
+        per_key = job.settings.per_key
+        self.model = (
+            PerKey(job, self.cluster, owned, self.stats)
+            if per_key
+            else Shared(job, self.id, self.stats)
+        )
+        if checkpoint.monitor:
+            self.model.adopt(checkpoint.monitor)
+
+    def _process(self, polled: Records) -> tuple[list[Messages], list[Batch]]:
+        assert self.checkpoint
+        outbox, batches, job = [], [], self.job
+        horizon = None if self.checkpoint.final else self.checkpoint.sampled
+        for whole in by_partition(polled):
+            partition = whole.partitions[0]
+            position = self.positions[partition]
+            end = whole.offsets[-1] + 1 if horizon is None else horizon.get(partition, 0)
+            edges = sorted(
+                {
+                    position.read,
+                    end,
+                    *(
+                        min(max(o, position.read), end)
+                        for o in (position.emitted, position.learned)
+                    ),
+                }
+            )
+            for start, stop in pairwise(edges) if end > position.read else ():
+                records = whole[
+                    bisect_left(whole.offsets, start) : bisect_left(whole.offsets, stop)
+                ]
+                batch = self.decoder.decode(records)
+                result = (
+                    self.model.score(batch, learn=start >= position.learned) if len(batch) else None
+                )
+                if start < position.emitted:
+                    continue
+                batches.append(batch)
+                if result:
+                    self.stats.trace(result)
+                    outbox.append(
+                        codec.outputs(
+                            job.sink, self.sink_partitions, batch, result, self.checkpoint.names
+                        )
+                    )
+                if batch.rejects:
+                    outbox.append(
+                        codec.rejected(job.topic("rejected"), job.source, records, batch.rejects)
+                    )
+        reached = self.consumer.positions()
+        for partition, position in self.positions.items():
+            offset = reached.get(partition, 0)
+            position.read = max(
+                position.read, offset if horizon is None else min(offset, horizon.get(partition, 0))
+            )
+            position.emitted = max(position.emitted, position.read)
+        return outbox, batches
+
+    def _store(self, flush: bool) -> list[Messages]:
+        behind = {
+            p: position
+            for p, position in self.positions.items()
+            if position.read > position.learned
+        }
+        if not behind or not (flush or self.model.due):
+            return []
+        starts = {partition: position.learned for partition, position in behind.items()}
+        for position in behind.values():
+            position.learned = position.read
+        return self.model.store(
+            starts, {partition: position.read for partition, position in behind.items()}
+        )
+
+    def _commit(self, outbox: list[Messages]) -> None:
+        offsets = {partition: position.commit() for partition, position in self.positions.items()}
+        if not outbox and (not offsets or offsets == self.committed):
+            return
+        if not offsets:  # the first checkpoint, which only the leader's own offset can fence
+            assert self.leader
+            start = self.leader.checkpoint.starts[0]
+            offsets = {0: positions.Position(start, start, start).commit()}
+        self.producer.begin()
+        for messages in outbox:
+            self.producer.send(messages)
+        self.producer.commit(self.job.source, offsets, self.consumer.membership)
+        self.committed = offsets
+
+    def _report(self, batches: list[Batch], started: float) -> None:
+        ends, now = self.consumer.ends(), time.time()
+        self.stats.lag = sum(
+            max(ends.get(p, 0) - position.read, 0) for p, position in self.positions.items()
+        )
+        for batch in batches:
+            self.stats.count(batch)
+            if batch.envelopes:
+                stamps = batch.envelopes.timestamps[:: len(batch) // 16 + 1]
+                for stamp in stamps:
+                    self.stats.latency_seconds.observe(
+                        max(now - stamp / 1000, 0), len(batch) // len(stamps)
+                    )
+        if batches:
+            self.stats.batch_seconds.observe(time.perf_counter() - started)

@@ -1,0 +1,112 @@
+"""A worker's side of the shared basis: it scores on the published model, learns into a delta."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from streampca.core.covariance import Covariance
+from streampca.core.forgetting import History
+from streampca.core.rows import Array, of_weight, spans
+from streampca.kafka.chunks import chunked
+from streampca.kafka.client import Messages
+from streampca.kafka.job import Job
+from streampca.kafka.pace import Pace
+from streampca.kafka.state import Delta, Offsets
+from streampca.monitor.baseline import continued, imputed_sum
+from streampca.monitor.monitor import Monitor
+from streampca.monitor.watch import Scores, Watch
+from streampca.pipeline.batch import Batch
+from streampca.pipeline.stats import Stats
+
+BLOCK_VALUES = 2**17
+
+
+class Shared:
+    """Smoothing and episodes follow each partition's own order."""
+
+    def __init__(self, job: Job, worker: str, stats: Stats) -> None:
+        self.job, self.worker, self.stats = job, worker, stats
+        self.watches: dict[int, Watch] = {}
+        self.pace = Pace()
+        self._clear()
+        stats.watches = lambda: [
+            (f"partition {p}", watch) for p, watch in list(self.watches.items())
+        ]
+
+    def _clear(self) -> None:
+        self.history: History | None = None
+        self.imputed: Covariance | None = None
+        self.shift: Array | None = None
+        self.rows = 0
+
+    def adopt(self, monitor: Monitor) -> None:
+        self.monitor = self.stats.monitor = monitor
+
+    @property
+    def round_records(self) -> int:
+        """While the model knows little, rounds are short, so that it learns before scoring much."""
+        return (
+            2**62
+            if self.job.settings.learn == "none"
+            else max(self.monitor.pca.n_samples_seen_, 500)
+        )
+
+    def score(self, batch: Batch, learn: bool) -> Scores:
+        """Of one partition's rows. Those not to be learned were the leader's, in the warm-up."""
+        assert batch.envelopes
+        if not learn:
+            result = replace(self.monitor.score(batch.rows), warming_up=np.ones(len(batch), bool))
+            self.stats.tally.add(result)
+            return result
+        partition, times = (
+            batch.envelopes.partitions[0],
+            np.array(batch.envelopes.timestamps) / 1000,
+        )
+        if partition not in self.watches:
+            self.watches[partition] = self.monitor.new_watch(self.stats.tally)
+        size = max(BLOCK_VALUES // self.monitor.parts()[0].learner.width, 1024)
+        watch, rows = self.watches[partition], batch.rows
+        return Scores.joined(
+            [self._see(watch, rows[span], times[span]) for span in spans(len(rows), size)]
+        )
+
+    def _see(self, watch: Watch, rows: Array, times: Array) -> Scores:
+        baseline, _ = self.monitor.parts()
+        scorer, options, rows = (
+            baseline.scorer(),
+            baseline.learner.options,
+            self.monitor.pca.embed(rows),
+        )
+        result, weights = watch.see(scorer, baseline.limit.value(scorer), rows, times, len(rows))
+        rows, weights = of_weight(rows, weights)
+        if self.monitor.policy.learn != "none" and len(rows):
+            self.history = self.history or History(options, rows.shape[1])
+            self.history.add(rows, weights)
+            self.imputed = continued(
+                self.imputed, imputed_sum(scorer, options, rows, weights), len(rows), options
+            )
+            self.rows += len(rows)
+        if watch.persists:
+            self.shift = watch.run_rows
+            watch.accept()
+        return result
+
+    @property
+    def due(self) -> bool:
+        return (
+            self.pace.ready
+            or self.shift is not None
+            or self.rows >= self.monitor.pca.n_samples_seen_
+        )
+
+    def store(self, starts: Offsets, stops: Offsets) -> list[Messages]:
+        quantiles = [
+            quantile for watch in self.watches.values() for quantile in watch.take_quantiles()
+        ]
+        summary = self.history.total() if self.history else None
+        value = Delta(
+            starts, stops, self.rows, summary, self.imputed, quantiles, self.shift
+        ).dumps()
+        self.pace.spend(len(value))
+        self._clear()
+        return [chunked(self.job.topic("deltas"), self.worker, value)]

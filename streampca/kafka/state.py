@@ -1,0 +1,126 @@
+"""The two things that a group stores: a worker's delta, and the leader's checkpoint of them all."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from streampca.core import storage
+from streampca.core.covariance import Covariance
+from streampca.core.learner import Learner
+from streampca.core.rows import Array
+from streampca.core.storage import State
+from streampca.core.summary import Summary, summary_kind
+from streampca.kafka.client import ClusterError
+from streampca.kafka.job import FREE, Job
+from streampca.monitor.monitor import Monitor
+
+Offsets = dict[int, int]
+
+
+def _offsets(stored: State) -> Offsets:
+    return {int(partition): int(offset) for partition, offset in stored.items()}
+
+
+@dataclass
+class Delta:
+    """What one worker learned from the records between `starts` and `stops`."""
+
+    starts: Offsets
+    stops: Offsets
+    rows: int
+    summary: Summary | None
+    imputed: Covariance | None
+    quantiles: list[float]  # of blocks of scores, for the limit
+    shift: Array | None  # the latest rows of an episode that has lasted long enough to be accepted
+
+    def dumps(self) -> bytes:
+        summaries = {
+            "summary": self.summary and self.summary.state(),
+            "imputed": self.imputed and self.imputed.state(),
+        }
+        return storage.dumps(vars(self) | summaries | {"quantiles": np.array(self.quantiles)})
+
+    @classmethod
+    def loads(cls, data: bytes, name: str, learner: Learner) -> "Delta":
+        options, width = learner.options, learner.width
+
+        def restore(state: State) -> Delta:
+            return cls(
+                _offsets(state["starts"]),
+                _offsets(state["stops"]),
+                storage.count(state, "rows"),
+                state["summary"]
+                and summary_kind(options, width).restore(state["summary"], options, width),
+                state["imputed"] and Covariance.restore(state["imputed"], options, width),
+                storage.array(state, "quantiles", None, least=0).tolist(),
+                None
+                if state["shift"] is None
+                else storage.array(state, "shift", None, width, holes=True),
+            )
+
+        return storage.loads(data, name, restore)
+
+
+@dataclass
+class Checkpoint:
+    """Until it is `final` the leader alone learns, and workers emit only what it has `sampled`."""
+
+    starts: Offsets  # where the group began
+    sampled: Offsets  # how far the leader read for the warm-up
+    covered: Offsets  # how far the model has learned
+    names: list[str] = field(default_factory=list)
+    monitor: Monitor | None = None
+    final: bool = False
+    resume: int = 0  # in the deltas
+
+    def dumps(self, job: Job) -> bytes:
+        model = self.monitor.state() if self.monitor else {"monitor": None}
+        return storage.dumps(vars(self) | model | {"settings": job.identity()})
+
+    @classmethod
+    def loads(cls, data: bytes, job: Job) -> "Checkpoint":
+        topic = job.topic("checkpoint")
+        state, settings = storage.loads(data, topic, lambda state: (state, dict(state["settings"])))
+        job.check(settings)
+        with storage.checking(topic):
+            free = {name: getattr(job.template.policy, name) for name in FREE}
+            monitor = Monitor.restore(state, **free) if state["monitor"] else None
+            starts, sampled, covered = (
+                _offsets(state[name]) for name in ("starts", "sampled", "covered")
+            )
+            resume = storage.count(state, "resume")
+            return cls(
+                starts,
+                sampled,
+                covered,
+                list(state["names"]),
+                monitor,
+                bool(state["final"]),
+                resume,
+            )
+
+    def fold(self, data: bytes, job: Job) -> Delta | None:
+        """Takes in the next delta of the log. None if it was covered already."""
+        assert self.monitor
+        baseline, _ = self.monitor.parts()
+        delta = Delta.loads(data, job.topic("deltas"), baseline.learner)
+        if all(stop <= self.covered.get(p, 0) for p, stop in delta.stops.items()):
+            return None
+        for partition, start in delta.starts.items():
+            if (
+                start != (covered := self.covered.get(partition, start))
+                and not job.settings.accept_gaps
+            ):
+                raise ClusterError(
+                    f"the model has learned partition {partition} up to offset {covered} and "
+                    "the next "
+                    f"delta starts at {start}: {job.topic('deltas')} has lost records, or the "
+                    "group's "
+                    "offsets were moved. Give --accept-gaps to go on"
+                )
+        self.covered |= delta.stops
+        if delta.summary:
+            baseline.add_imputed(delta.imputed, delta.rows)
+            baseline.learner.fold(delta.summary, delta.rows)
+        baseline.observe(delta.quantiles)
+        return delta

@@ -1,0 +1,157 @@
+"""Topic to topic, exactly once: sessions one after another until it is time to stop."""
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from typing import TypeVar
+
+from streampca.core.errors import DataError, SettingError
+from streampca.core.histogram import Histogram
+from streampca.kafka.address import Address, connect, reach, read_properties
+from streampca.kafka.chunks import Log
+from streampca.kafka.client import Cluster, Trouble
+from streampca.kafka.job import Job
+from streampca.kafka.leader import follow_deltas
+from streampca.kafka.positions import learned_in
+from streampca.kafka.session import Session
+from streampca.kafka.state import Checkpoint, Offsets
+from streampca.monitor.monitor import Monitor
+from streampca.pipeline.settings import Settings
+from streampca.pipeline.stats import Stats
+
+log = logging.getLogger("streampca")
+T = TypeVar("T")
+
+MAX_BACKOFF_SECONDS = 10
+# A client call can outlast its own timeout. Being killed is safe, so a stuck worker exits.
+EXIT_SECONDS = 300
+EXIT_STUCK = 70
+
+
+def pause_after(error: Trouble, failures: int, stats: Stats, stop: threading.Event) -> None:
+    seconds = min(0.25 * 2 ** min(failures, 10), MAX_BACKOFF_SECONDS)
+    log.warning(f"{error}; trying again in {seconds:g} s, from what is committed")
+    stats.retries, stats.ready = stats.retries + 1, False
+    stats.pulse()
+    stop.wait(seconds)
+
+
+@contextmanager
+def _watchdog(stats: Stats) -> Iterator[None]:
+    def watch() -> None:
+        silent = 0
+        while not done.wait(1):  # counted, not timed, so that a paused process is not blamed
+            silent = silent + 1 if time.monotonic() - stats.beat > 2 else 0
+            if silent > EXIT_SECONDS:
+                log.error(f"stuck in a Kafka call for {EXIT_SECONDS} s: exiting, to be restarted")
+                os._exit(EXIT_STUCK)
+
+    done = threading.Event()
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
+
+
+def run_between(
+    source: str,
+    sink: str,
+    settings: Settings,
+    template: Monitor,
+    stats: Stats,
+    stop: threading.Event,
+) -> None:
+    start, end, properties = Address.parse(source), Address.parse(sink), read_properties(settings)
+    job = Job(start.topic, end.topic, settings, template, properties)
+    with closing(reach(start, settings.client, properties, must_exist=True)) as cluster:
+        if end.servers != start.servers:
+            with closing(reach(end, settings.client, properties, must_exist=False)) as other:
+                if other.identity() != cluster.identity():
+                    raise SettingError(
+                        "the source and the sink are in two clusters, which no transaction spans"
+                    )
+    log.info(
+        f"{job.source} to {job.sink} as {job.name}; rejected records go to {job.topic('rejected')}"
+    )
+    Worker(start.servers, job, stats, stop).run()
+
+
+class Worker:
+    def __init__(self, servers: str, job: Job, stats: Stats, stop: threading.Event) -> None:
+        self.servers, self.job, self.stats, self.stop = servers, job, stats, stop
+        self.ends: Offsets | None = None
+        self.failures = 0
+        stats.solve_seconds = Histogram()
+
+    def run(self) -> None:
+        with _watchdog(self.stats):
+            self._persist(self._work)
+            if self.job.settings.save:
+                self._persist(self._group_model).save(self.job.settings.save)
+
+    def _persist(self, work: Callable[[Cluster, ExitStack], T]) -> T:
+        """Every error takes one path: drop the clients and all in memory, wait, and start again."""
+        while True:
+            try:
+                with ExitStack() as cleanup:
+                    cluster = connect(self.servers, self.job.settings.client, self.job.properties)
+                    cleanup.callback(cluster.close)
+                    return work(cluster, cleanup)
+            except Trouble as error:
+                pause_after(error, self.failures, self.stats, self.stop)
+                self.failures += 1
+                if self.stop.is_set():
+                    raise
+
+    def _work(self, cluster: Cluster, cleanup: ExitStack) -> None:
+        job = self.job
+        job.create_topics(cluster)
+        if job.settings.until_end and self.ends is None:
+            partitions = range(cluster.partitions(job.source))
+            firsts, ends = (
+                cluster.offsets(job.source, partitions, edge) for edge in ("start", "end")
+            )
+            self.ends = {
+                partition: end for partition, end in ends.items() if end > firsts[partition]
+            }
+        session, next_check = Session(job, cluster, self.stats, cleanup), 0.0
+        while not self.stop.is_set():
+            there = self.ends is not None and all(
+                position.read >= self.ends.get(partition, 0)
+                for partition, position in session.positions.items()
+            )
+            session.turn(flush=there)
+            self.stats.pulse()
+            if session.committed:
+                self.failures = 0
+            if there and time.monotonic() > next_check:
+                if self._group_is_done(session):
+                    return
+                next_check = time.monotonic() + 0.1
+        session.turn(flush=True)
+
+    def _group_is_done(self, session: Session) -> bool:
+        assert self.ends is not None
+        commits = session.consumer.committed(self.ends) if self.ends else {}
+        return all(
+            (commit := commits.get(partition))
+            and min(commit.offset, learned_in(commit) or 0) >= end
+            for partition, end in self.ends.items()
+        )
+
+    def _group_model(self, cluster: Cluster, cleanup: ExitStack) -> Monitor:
+        """The checkpoint and the deltas after it, folded here. Nothing is written to Kafka."""
+        job = self.job
+        with closing(Log(cluster, job.topic("checkpoint"), job.name)) as checkpoints:
+            stored = dict(checkpoints.read_to_end()).get("checkpoint")
+        checkpoint = Checkpoint.loads(stored, job) if stored else None
+        if not (checkpoint and checkpoint.monitor and checkpoint.monitor.pca.n_samples_seen_):
+            raise DataError("no record has been learned, so there is no model to save")
+        with closing(follow_deltas(job, cluster, checkpoint)) as deltas:
+            for _, value in deltas.read_to_end():
+                checkpoint.fold(value, job)
+        return checkpoint.monitor.refresh()

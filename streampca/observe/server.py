@@ -1,0 +1,112 @@
+"""The read-only HTTP server: the live page, `/metrics`, `/healthz` and `/readyz`."""
+
+import ipaddress
+import logging
+import mimetypes
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any
+from urllib.parse import urlsplit
+
+import msgspec
+from prometheus_client import CollectorRegistry, ProcessCollector
+from prometheus_client.exposition import choose_encoder
+
+from streampca.core.errors import SettingError
+from streampca.observe.metrics import PipelineCollector
+from streampca.observe.views import asset, live_view
+from streampca.pipeline.stats import Stats
+
+log = logging.getLogger("streampca")
+
+PAGES = {"/": "live.html"} | {
+    f"/{name}": name for name in ("live.js", "charts.js", "style.css", "plotly.min.js")
+}
+# The chart library styles inline, and compiles its 3D code at run time.
+POLICY = (
+    "default-src 'self'; script-src 'self' 'unsafe-eval'; style-src 'self' 'unsafe-inline'; "
+    "img-src 'self' data:"
+)
+
+
+class _Server(ThreadingHTTPServer):
+    def __init__(self, host: str, port: int, stats: Stats) -> None:
+        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        super().__init__((host, port), _Handler)
+        self.stats, self.registry = stats, CollectorRegistry()
+        self.registry.register(PipelineCollector(stats))
+        ProcessCollector(registry=self.registry)
+
+    def handle_error(self, *_: Any) -> None:
+        log.debug("a request failed", exc_info=True)
+
+
+def _is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ipaddress.ip_address(host).is_loopback
+    return host == "localhost"
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: _Server
+    timeout = 10
+
+    def do_GET(self) -> None:
+        status, kind, body = self._answer(urlsplit(self.path).path, self.server.stats)
+        self.send_response(status)
+        self.send_header("Content-Type", kind)
+        self.send_header("Content-Length", str(len(body)))
+        self.send_header("Content-Security-Policy", POLICY)
+        self.send_header("X-Content-Type-Options", "nosniff")
+        self.end_headers()
+        self.wfile.write(body)
+
+    def _answer(self, path: str, stats: Stats) -> tuple[int, str, bytes]:
+        # Otherwise any web page could read a loopback server, by pointing a name of its own at it.
+        asked = urlsplit("//" + self.headers.get("Host", "localhost")).hostname or ""
+        if _is_loopback(str(self.server.server_address[0])) and not _is_loopback(asked):
+            return (
+                403,
+                "text/plain",
+                b"ask for localhost, or serve on another address with --host\n",
+            )
+        if path == "/metrics":
+            encode, kind = choose_encoder(self.headers.get("Accept", ""))
+            return 200, kind, encode(self.server.registry)
+        if path == "/state.json":
+            return 200, "application/json", msgspec.json.encode(live_view(stats), enc_hook=str)
+        if path in ("/healthz", "/readyz"):
+            problem = (
+                "stuck"
+                if stats.stuck
+                else "not ready"
+                if path == "/readyz" and not stats.ready
+                else ""
+            )
+            return 503 if problem else 200, "text/plain", f"{problem or 'ok'}\n".encode()
+        if path in PAGES:
+            return 200, f"{mimetypes.guess_type(PAGES[path])[0]}; charset=utf-8", asset(PAGES[path])
+        return 404, "text/plain", b"not found\n"
+
+    def log_message(self, *_: Any, **__: Any) -> None:
+        pass
+
+
+@contextmanager
+def serve(stats: Stats, host: str, port: int) -> Iterator[str]:
+    """Serves from a thread, and gives the URL."""
+    try:
+        server = _Server(host, port, stats)
+    except (OSError, OverflowError) as error:
+        raise SettingError(f"cannot serve on {host} port {port}: {error}") from None
+    url = f"http://{f'[{host}]' if ':' in host else host}:{server.server_address[1]}"
+    with server:
+        threading.Thread(target=server.serve_forever, args=[0.1], daemon=True).start()
+        log.info(f"live page at {url}/ and metrics at {url}/metrics")
+        try:
+            yield url
+        finally:
+            server.shutdown()

@@ -1,0 +1,1 @@
+"""Settings, codecs, and the step from records to outputs. Nothing here does I/O."""

@@ -1,0 +1,136 @@
+"""Which fields are features, and which values mean "missing"."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from streampca.core.errors import DataError, SettingError
+from streampca.core.features import listed
+from streampca.pipeline.settings import Settings
+
+SAMPLE_RECORDS = 2000
+IDENTIFIERS = {"id", "index", "offset", "time", "timestamp", "ts"}
+ROW_NAMES = {"", "rownames", "row.names", "unnamed: 0", "__index_level_0__"}
+MISSING = {
+    "",
+    "?",
+    "-",
+    "--",
+    ".",
+    "na",
+    "n/a",
+    "n.a.",
+    "nan",
+    "-nan",
+    "null",
+    "none",
+    "nil",
+    "<na>",
+}
+MISSING |= {
+    "#n/a",
+    "#na",
+    "#div/0!",
+    "#value!",
+    "#num!",
+    "#ref!",
+    "\\n",
+    "missing",
+    "\u2013",
+    "\u2014",
+}
+
+
+class Census(NamedTuple):
+    """What one field held in the first records."""
+
+    numbers: int
+    others: int
+    example: object = None  # one of the others
+
+
+def unnamed(width: int) -> list[str]:
+    return [f"x{column}" for column in range(width)]
+
+
+def as_number(text: str) -> float | None:
+    try:
+        return None if "_" in text else float(text)
+    except ValueError:
+        return None
+
+
+@dataclass
+class Selection:
+    """Starts from the settings and any saved model, and is settled by the first records."""
+
+    settings: Settings
+    names: list[str] = field(default_factory=list)
+    width: int | None = None  # of a saved model whose features have no names
+    holes: bool = True  # whether the model takes them
+    passed_over: dict[str, str] = field(default_factory=dict)  # each with its reason
+
+    def __post_init__(self) -> None:
+        given = [value.strip() for value in self.settings.missing_value]
+        numbers = (as_number(value.replace(",", ".")) for value in given)
+        self.missing_numbers = [n for n in numbers if n is not None and not math.isnan(n)]
+        self.missing_words = MISSING | {value.lower() for value in given}
+
+    def settle(self, census: Mapping[str, Census]) -> None:
+        """Chooses the features, unless a saved model has, and says why each other is not one."""
+        ignored: set[str] = set()
+        if not self.names:
+            ignored.update(_expand(self.settings.ignore, census, "--ignore"))
+            wanted = _expand(self.settings.features, census, "--features")
+            automatic = [name for name, found in census.items() if not _reason(name, found)]
+            names = [name for name in wanted or automatic if name not in ignored]
+            if self.width and len(names) != self.width:
+                raise DataError(
+                    f"the model has {self.width} unnamed features and the input has {len(names)}: "
+                    "give --features or --ignore"
+                )
+            self.names = names
+        used = set(self.names)
+        for name, found in census.items():
+            if name not in used:
+                reason = "ignored" if name in ignored else _reason(name, found) or "not chosen"
+                self.passed_over[name] = reason
+
+    def require(self, name: str | None, flag: str) -> None:
+        if name is not None and name not in self.passed_over and name not in self.names:
+            raise _absent(flag, name, [*self.passed_over, *self.names])
+
+    def no_features(self) -> DataError:
+        reasons = "; ".join(f"{name!r}: {why}" for name, why in list(self.passed_over.items())[:5])
+        return DataError("no numeric field was found" + (f" ({reasons})" if reasons else ""))
+
+
+def _absent(flag: str, name: str, known: Iterable[str]) -> SettingError:
+    return SettingError(f"{flag} names {name!r}, which is not among {listed(known)}")
+
+
+def _reason(name: str, found: Census) -> str:
+    """Why a field is not a feature by default; empty if it is one."""
+    last = name.lower().rsplit(".", 1)[-1]
+    if name.lower() in ROW_NAMES:
+        return "row names"
+    if last in IDENTIFIERS or last.endswith("_id"):
+        return "an id or a time, by its name"
+    if found.others >= max(found.numbers, 1):
+        example = repr(found.example)[:40]
+        return f"{'mostly ' if found.numbers else ''}not numbers, such as {example}"
+    return "" if found.numbers else "empty in the first records"
+
+
+def _expand(wanted: Sequence[str], census: Mapping[str, Census], flag: str) -> list[str]:
+    """A name also stands for the fields under it: `a` for `a.b` and `a[0]`."""
+    names = []
+    for name in wanted:
+        under = re.compile(re.escape(name) + r"[.\[]")
+        found = [name] if name in census else [other for other in census if under.match(other)]
+        if not found:
+            raise _absent(flag, name, census)
+        names += found
+    return list(dict.fromkeys(names))

@@ -1,0 +1,150 @@
+"""The fast reading of JSON records: a typed decoder made for the shapes seen so far.
+
+It only ever accepts or declines. What it declines is read by `documents`, which also gives the
+reasons, and that record's shape is added here.
+"""
+
+import math
+import re
+import struct
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import count, starmap
+from operator import attrgetter
+from typing import Annotated, Any
+
+import msgspec
+import numpy as np
+
+from streampca.core.rows import Array
+from streampca.pipeline.documents import Layout, check_depth, join
+
+SCALAR = str | int | float | bool | None | msgspec.UnsetType
+MAX_CARRIED = 500
+UNFIT = re.compile(r'[\\"\x00-\x1f]')  # msgspec takes no such name for a field
+
+
+def _vector(length: int) -> Any:
+    return Annotated[list[float | None], msgspec.Meta(min_length=length, max_length=length)]
+
+
+def _matrix(values: list[Any], width: int) -> Array:
+    try:
+        packed = b"".join(starmap(struct.Struct(f"{width}d").pack, values))
+    except struct.error:  # a null; numpy is slower, and makes it NaN
+        return np.array(values, np.float64)
+    return np.frombuffer(packed).reshape(len(values), width)
+
+
+@dataclass
+class _Object:
+    """A JSON object's known keys, by what they hold."""
+
+    numbers: dict[str, int] = field(default_factory=dict)  # each with its column
+    vectors: dict[str, dict[int, int]] = field(default_factory=dict)
+    objects: dict[str, "_Object"] = field(default_factory=dict)
+    carried: dict[str, tuple[str, bool]] = field(default_factory=dict)  # path, and whether it nests
+
+    def learn(self, document: dict[str, Any], layout: Layout, prefix: str) -> None:
+        for key, value in document.items():
+            path = join(prefix, key)
+            if UNFIT.search(key):
+                continue
+            if path in layout.columns:
+                self.numbers[key] = layout.columns[path]
+            elif path in layout.vectors:
+                self.vectors[key] = layout.vectors[path]
+            elif path in layout.branches:
+                if type(value) is dict:
+                    self.objects.setdefault(key, _Object()).learn(value, layout, path)
+            elif key in self.carried or len(self.carried) < MAX_CARRIED:
+                nests = type(value) in (dict, list) or self.carried.get(key, ("", False))[1]
+                self.carried[key] = path, nests
+
+    def size(self) -> int:
+        """Grows with all that is learned."""
+        inner = sum(1 + item.size() for item in self.objects.values())
+        return (
+            len(self.numbers)
+            + len(self.vectors)
+            + inner
+            + sum(1 + n for _, n in self.carried.values())
+        )
+
+    def struct(self) -> Any:
+        """Attributes are named by position, since a key can be any text."""
+        members: list[tuple[Any, ...]] = [(float | None, math.nan)] * len(self.numbers)
+        members += [(_vector(max(columns) + 1),) for columns in self.vectors.values()]
+        members += [(inner.struct(),) for inner in self.objects.values()]
+        members += [(Any if nests else SCALAR, msgspec.UNSET) for _, nests in self.carried.values()]
+        keys = [*self.numbers, *self.vectors, *self.objects, *self.carried]
+        return _struct(members, keys, kw_only=True, forbid_unknown_fields=True)
+
+    def extract(self, found: list[Any], rows: Array, others: dict[str, list[Any]]) -> None:
+        width = len(self.numbers)
+        if width:
+            numbers = list(map(msgspec.structs.astuple, found))
+            if self.vectors or self.objects or self.carried:
+                numbers = [values[:width] for values in numbers]
+            rows[:, _span(list(self.numbers.values()))] = _matrix(numbers, width)
+        later = (list(map(attrgetter(f"a{place}"), found)) for place in count(width))
+        for columns, lists in zip(self.vectors.values(), later, strict=False):
+            matrix = _matrix(lists, max(columns) + 1)
+            rows[:, _span(list(columns.values()))] = matrix[:, _span(list(columns))]
+        for inner, items in zip(self.objects.values(), later, strict=False):
+            inner.extract(items, rows, others)
+        for (path, nests), items in zip(self.carried.values(), later, strict=False):
+            if nests:
+                for item in items:
+                    check_depth(item, path.count(".") + 1)
+            others[path] = items
+
+
+def _span(columns: list[int]) -> slice | list[int]:
+    """A slice where one will do, which copies much faster."""
+    first = columns[0]
+    return (
+        slice(first, first + len(columns))
+        if columns == list(range(first, first + len(columns)))
+        else columns
+    )
+
+
+def _struct(members: list[tuple[Any, ...]], keys: list[str], **options: Any) -> Any:
+    named: list[Any] = [(f"a{place}", *member) for place, member in enumerate(members)]
+    rename = {f"a{place}": key for place, key in enumerate(keys)}
+    return msgspec.defstruct("Shape", named, rename=rename, gc=False, **options)
+
+
+class Shapes:
+    def __init__(self, layout: Layout) -> None:
+        self.layout, self.root, self.arrays = layout, _Object(), False
+        self._compile()
+
+    def learn(self, document: dict[str, Any] | list[Any]) -> bool:
+        """Adds a good record's shape, and says whether anything in it was new."""
+        before = self.root.size(), self.arrays
+        self.arrays = isinstance(document, list)
+        if isinstance(document, dict):
+            self.root.learn(document, self.layout, "")
+        if changed := before != (self.root.size(), self.arrays):
+            self._compile()
+        return changed
+
+    def _compile(self) -> None:
+        # Not strict, so that a number may come as a string.
+        kind = _vector(len(self.layout.names)) if self.arrays else self.root.struct()
+        self.decode: Callable[[bytes], Any] = msgspec.json.Decoder(kind, strict=False).decode
+        self._others: Any = None
+
+    def extract(self, found: list[Any]) -> tuple[Array, list[Any] | None]:
+        """The rows of decoded records, and their other fields."""
+        width = len(self.layout.names)
+        if self.arrays:
+            return _matrix(found, width), None
+        rows, others = np.full((len(found), width), np.nan), dict[str, list[Any]]()
+        self.root.extract(found, rows, others)
+        if not others:
+            return rows, None
+        self._others = self._others or _struct([(Any,)] * len(others), list(others))
+        return rows, list(map(self._others, *others.values()))

@@ -1,0 +1,107 @@
+"""What a running pipeline knows of itself. It writes; the metrics and the live page only read."""
+
+import logging
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from streampca.core.histogram import Histogram
+from streampca.core.rows import Array
+from streampca.monitor.episodes import Episode
+from streampca.monitor.monitor import Monitor
+from streampca.monitor.watch import Scores, Tally, Watch
+from streampca.pipeline.batch import Batch
+
+log = logging.getLogger("streampca")
+
+LOG_SECONDS = 10
+STUCK_SECONDS = 60
+TRACE_SECONDS = 0.2
+TRACE_LENGTH = 900
+POINTS_A_TRACE = 8
+
+
+class Trace(NamedTuple):
+    """The rows of a short span of time, reduced to a few for the live page."""
+
+    time: float
+    rows: int  # since the start
+    typical: float
+    highest: float
+    lag: int | None
+    drift: float
+    points: Array  # rows of the anomaly figure and up to three scores
+
+
+class Stats:
+    def __init__(self, title: str = "", note: str = "") -> None:
+        self.title, self.note = title, note
+        self.outcomes = {"emitted": 0, "rejected": 0, "skipped": 0}
+        self.holes = 0
+        self.retries = 0
+        self.batch_seconds, self.latency_seconds = Histogram(), Histogram()
+        self.lag: int | None = None
+        self.ready = False
+        self.beat = time.monotonic()
+        self.tally = Tally()
+        self.monitor: Monitor | None = None  # the model in use, if there is just one
+        self.solve_seconds: Histogram | None = None  # where this process does not solve its monitor
+        self.watches: Callable[[], Iterable[tuple[str, Watch]]] = tuple
+        self.traces: deque[Trace] = deque(maxlen=TRACE_LENGTH)
+        self._logged = time.monotonic(), 0
+
+    def follow(self, monitor: Monitor) -> None:
+        """Reports on a monitor that runs in this process."""
+        self.monitor, self.tally = monitor, monitor.tally
+        self.watches = lambda: [("", monitor.watch)] if monitor.watch else []
+
+    def count(self, batch: Batch) -> None:
+        self.outcomes["emitted"] += len(batch)
+        self.outcomes["rejected"] += len(batch.rejects)
+        self.outcomes["skipped"] += batch.skipped
+        if np.isnan(batch.rows.sum(dtype=np.float64)):
+            self.holes += int(np.isnan(batch.rows).sum())
+
+    def trace(self, result: Scores) -> None:
+        now, top, last = (
+            time.time(),
+            int(result.anomaly.argmax()),
+            self.traces[-1] if self.traces else None,
+        )
+        recent = last if last and now - last.time < TRACE_SECONDS else None
+        if recent and result.anomaly[top] <= max(recent.highest, 1):
+            return
+        picked = sorted(
+            {top, *range(0, len(result.alarm), -(-len(result.alarm) // POINTS_A_TRACE))}
+        )
+        points = np.column_stack([result.anomaly[picked], result.scores[picked, :3]])
+        if recent:  # so that no spike is lost between two traces
+            self.traces.pop()
+        typical = float(np.sort(points[:, 0])[(len(points) - 1) // 2])
+        highest, drift = float(result.anomaly[top]), self.monitor.drift_ if self.monitor else 0.0
+        when = recent.time if recent else now
+        self.traces.append(Trace(when, self.tally.rows, typical, highest, self.lag, drift, points))
+
+    def episodes(self) -> list[tuple[str, Episode]]:
+        return [
+            (label, e) for label, watch in list(self.watches()) for e in list(watch.episodes.recent)
+        ]
+
+    def pulse(self) -> None:
+        """On every turn of the loop: shows that it turns, and now and then logs how it goes."""
+        self.beat, (then, before) = time.monotonic(), self._logged
+        if self.beat - then >= LOG_SECONDS and (done := sum(self.outcomes.values())) > before:
+            lag = "" if self.lag is None else f", lag {self.lag:,}"
+            log.info(f"{self.totals()}; {(done - before) / (self.beat - then):,.0f} a second{lag}")
+            self._logged = self.beat, done
+
+    @property
+    def stuck(self) -> bool:
+        return time.monotonic() - self.beat > STUCK_SECONDS
+
+    def totals(self) -> str:
+        counts = {**self.outcomes, "holes": self.holes, "alarms": self.tally.alarms}
+        return ", ".join(f"{count:,} {name}" for name, count in counts.items())
