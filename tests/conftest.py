@@ -1,7 +1,13 @@
 import os
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
+
+from tests.commands import COMMAND, Background
+from tests.kafka.rig import SCRIPT, App, Broker
 
 
 def unavailable(reason):
@@ -18,3 +24,51 @@ def public():
     if not folder:
         pytest.skip("TESTS_PUBLIC_DATA does not name a folder of the public data sets")
     return Path(folder)
+
+
+def tool(name):
+    return shutil.which(name) or unavailable(f"{name} is not installed")
+
+
+@pytest.fixture
+def spawn(tmp_path):
+    """Starts streampca, or another `command`, in the background. It is killed after the test."""
+    started = []
+
+    def start(*arguments, command=COMMAND, **options):
+        started.append(
+            Background([*command, *arguments], tmp_path / f"process{len(started)}.log", **options)
+        )
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.kill()
+        process.wait()
+
+
+@pytest.fixture(scope="session")
+def kafka_classpath():
+    tool("java")
+    tool("mvn")
+    found = subprocess.run([sys.executable, SCRIPT, "--classpath"], capture_output=True, text=True)
+    if found.returncode:
+        unavailable(f"Maven could not fetch Apache Kafka: {found.stderr[-300:]}")
+    return found.stdout.strip()
+
+
+@pytest.fixture(scope="session")
+def broker(kafka_classpath, tmp_path_factory):
+    with Broker(tmp_path_factory.mktemp("kafka")) as running:
+        yield running
+
+
+@pytest.fixture
+def app(broker, spawn):
+    return App(broker, spawn)
+
+
+@pytest.fixture(params=["confluent-kafka", "kafka-python"])
+def either(request, broker, spawn):
+    """An app on each client."""
+    return App(broker, spawn, "--client", request.param)

@@ -3,6 +3,7 @@
 import csv
 import io
 import logging
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
@@ -21,6 +22,7 @@ log = logging.getLogger("streampca")
 # A quote that is still open after this many lines was never meant to be one.
 MAX_RECORD_LINES = 1000
 MAX_HEAD_BYTES = 2**26
+TOTAL = re.compile(r"\s*(grand )?(totals?|sum)\s*:?\s*", re.IGNORECASE)
 UNFINISHED = "a quote is never closed"
 
 
@@ -86,6 +88,9 @@ class _Parser:
                 blank = frame.select(pl.all_horizontal(pl.all().is_null())).to_series()
                 problems = dict.fromkeys(blank.arg_true().to_list())
 
+        if (total := self._total_row(frame, problems)) is not None:
+            problems[total] = "it is labelled as the table's total"
+
         def between(first: int, stop: int | None) -> bytes:
             lines[:] = lines or chunk.split(b"\n")
             return b"\n".join(lines[first:stop])
@@ -96,6 +101,15 @@ class _Parser:
         batch.rejects = [r._replace(place=self.line + starts[r.place] + 1) for r in batch.rejects]
         self.line += starts[-1]
         return batch, between(starts[-1], None) if irregular else b""
+
+    def _total_row(self, frame: pl.DataFrame, problems: Problems) -> int | None:
+        """The last row, if it is the only one with such a label."""
+        last = next((row for row in reversed(range(frame.height)) if row not in problems), 0)
+        for name in self.table.carried[:3] if last else ():
+            label = frame[name][last]
+            if TOTAL.fullmatch(label or "") and (frame[name] == label).sum() == 1:
+                return last
+        return None
 
     def _regular(
         self, chunk: bytes, schema: dict[str, pl.DataType], comma: bool = False

@@ -26,11 +26,12 @@ POINT_GROUPED, COMMA_GROUPED = _grouped(",", r"\."), _grouped(r"\.", ",")
 SPACE_GROUPED = _grouped(SPACES, "[.,]")
 _ANY = re.compile(f"{POINT}|{COMMA}|{POINT_GROUPED}|{COMMA_GROUPED}|{SPACE_GROUPED}")
 _EITHER = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
+ACCOUNTING = r"^(?:\(([0-9].*)\)|([0-9].*)-)$"  # (12.5) and 12.5- are negative
 AMBIGUOUS = "could have a decimal comma or a thousands one: give --decimal , or --decimal ."
 
 
 def looks_numeric(cell: str) -> bool:
-    return bool(_ANY.fullmatch(cell.strip().replace("\u2212", "-")))
+    return bool(_ANY.fullmatch(cell.strip().strip("()-\u2212")))
 
 
 def is_ambiguous(cell: str) -> bool:
@@ -56,7 +57,8 @@ def convert(cells: pl.Series, decimal: str | None, missing: set[str]) -> tuple[A
         odd |= cells.str.contains(".", literal=True).fill_null(False)
     numbers, bad = values.to_numpy(writable=True), np.zeros(len(cells), bool)
     if odd.any():
-        text = pl.col("text").str.strip_chars().str.replace("\u2212", "-", literal=True)
+        text = pl.col("text").str.normalize("NFKC").str.strip_chars()
+        text = text.str.replace("\u2212", "-", literal=True).str.replace(ACCOUNTING, "-${1}${2}")
         found = (
             pl.DataFrame({"text": cells.filter(odd)})
             .select(text)
