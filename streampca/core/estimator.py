@@ -7,7 +7,6 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-import streampca
 from streampca.core import frames, storage
 from streampca.core.basis import Basis
 from streampca.core.errors import DataError, ModelFileError, NotFittedError, SettingError
@@ -17,8 +16,6 @@ from streampca.core.learner import Learner, padded
 from streampca.core.options import Options
 from streampca.core.rows import Array, Rows, check_weights, take
 from streampca.core.storage import PathLike, State
-
-KINDS = {"pca": "StreamingPCA", "kernel": "StreamingKernelPCA"}
 
 
 class StreamingPCA(Learned):
@@ -214,8 +211,10 @@ class StreamingPCA(Learned):
 
     @classmethod
     def restore(cls, state: State) -> Self:
-        # By name, since the other kinds import this module.
-        kind = cls if state["kind"] == cls.kind else getattr(streampca, KINDS[state["kind"]])
+        from streampca.core.kernel import StreamingKernelPCA  # a subclass, so not at the top
+
+        kinds: dict[str, Any] = {k.kind: k for k in (StreamingPCA, StreamingKernelPCA, cls)}
+        kind = kinds[state["kind"]]
         if not issubclass(kind, cls):
             raise ModelFileError(f"it holds a {kind.__name__}, not a {cls.__name__}")
         model: Self = kind(**state["arguments"])

@@ -75,7 +75,7 @@ def _spread(frame: pl.DataFrame, lengths: dict[str, int], problems: Problems) ->
                 .to_series()
                 .list.to_array(length)
             )
-        columns += column.arr.to_struct(
-            [f"{column.name}[{i}]" for i in range(length)]
-        ).struct.unnest()
+        columns.extend(
+            column.arr.to_struct([f"{column.name}[{i}]" for i in range(length)]).struct.unnest()
+        )
     return pl.DataFrame(columns)

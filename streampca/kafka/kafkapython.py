@@ -92,6 +92,11 @@ def _converted(properties: Mapping[str, str]) -> dict[str, Any]:
     return config
 
 
+def _filled(headers: list[tuple[str, bytes | None]]) -> list[tuple[str, bytes]]:
+    """It reads a header whose value is null, and cannot write one."""
+    return [(name, value or b"") for name, value in headers]
+
+
 class Cluster:
     def __init__(self, servers: str, properties: Mapping[str, str]) -> None:
         self.config = {"bootstrap_servers": servers, "bootstrap_timeout_ms": 1000 * TIMEOUT_SECONDS}
@@ -173,6 +178,8 @@ class Consumer(kafka.ConsumerRebalanceListener):  # type: ignore[misc]
 
     def on_partitions_revoked(self, revoked: Iterable[Any]) -> None:
         self.owned, self.changes = [], self.changes + 1
+        # 3.0.13 never finishes a rejoin that new metadata began if a poll times out midway.
+        self.client._coordinator.request_rejoin()
 
     on_partitions_lost = on_partitions_revoked
 

@@ -45,18 +45,23 @@ class _Object:
     objects: dict[str, "_Object"] = field(default_factory=dict)
     carried: dict[str, tuple[str, bool]] = field(default_factory=dict)  # path, and whether it nests
 
-    def learn(self, document: dict[str, Any], layout: Layout, prefix: str) -> None:
+    def learn(
+        self, document: dict[str, Any], layout: Layout, prefix: str, homes: dict[str, str]
+    ) -> None:
+        """`homes` ties each path to one object, as `a.b` can be a key or `b` within `a`."""
         for key, value in document.items():
             path = join(prefix, key)
-            if UNFIT.search(key):
+            if UNFIT.search(key) or homes.get(path, prefix) != prefix:
                 continue
+            if "." in path and len(self.carried) < MAX_CARRIED:
+                homes[path] = prefix
             if path in layout.columns:
                 self.numbers[key] = layout.columns[path]
             elif path in layout.vectors:
                 self.vectors[key] = layout.vectors[path]
             elif path in layout.branches:
                 if type(value) is dict:
-                    self.objects.setdefault(key, _Object()).learn(value, layout, path)
+                    self.objects.setdefault(key, _Object()).learn(value, layout, path, homes)
             elif key in self.carried or len(self.carried) < MAX_CARRIED:
                 nests = type(value) in (dict, list) or self.carried.get(key, ("", False))[1]
                 self.carried[key] = path, nests
@@ -119,6 +124,7 @@ def _struct(members: list[tuple[Any, ...]], keys: list[str], **options: Any) -> 
 class Shapes:
     def __init__(self, layout: Layout) -> None:
         self.layout, self.root, self.arrays = layout, _Object(), False
+        self.homes: dict[str, str] = {}
         self._compile()
 
     def learn(self, document: dict[str, Any] | list[Any]) -> bool:
@@ -126,7 +132,7 @@ class Shapes:
         before = self.root.size(), self.arrays
         self.arrays = isinstance(document, list)
         if isinstance(document, dict):
-            self.root.learn(document, self.layout, "")
+            self.root.learn(document, self.layout, "", self.homes)
         if changed := before != (self.root.size(), self.arrays):
             self._compile()
         return changed

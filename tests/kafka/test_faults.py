@@ -1,0 +1,212 @@
+"""Exactly once, and an exact model, through kills, pauses, rebalances and broker restarts.
+
+TESTS_FAULTS sets the number of random faults for each client, and TESTS_SEED their order.
+"""
+
+import json
+import os
+import random
+import signal
+import sys
+import threading
+import time
+
+import pytest
+from confluent_kafka import admin
+from numpy.testing import assert_allclose
+
+from streampca import StreamingPCA
+from tests.commands import ROOT, until
+from tests.kafka.faulty import STEPS
+from tests.kafka.rig import App, Broker, record
+from tests.oracle import Batch, assert_is_pca, correlated
+
+FAULTS = int(os.environ.get("TESTS_FAULTS", 0))
+SEED = int(os.environ.get("TESTS_SEED", 0))
+SETTINGS = ("--learn", "all", "-k", 3)
+PAST_THE_SESSION = 4.5
+
+
+def faulty(app, faults, *flags):
+    return app.worker(
+        *SETTINGS, *flags, command=[sys.executable, "-m", "tests.kafka.faulty", faults], cwd=ROOT
+    )
+
+
+class Feed(threading.Thread):
+    """Sends records steadily, with a bad one now and then."""
+
+    def __init__(self, app):
+        super().__init__(daemon=True)
+        self.app, self.rows, self.count, self.done = (
+            app,
+            correlated(2_000_000, 6),
+            0,
+            threading.Event(),
+        )
+        self.start()
+
+    def run(self):
+        producer = self.app.broker.producer(**{"topic.metadata.refresh.interval.ms": 1000})
+        while not self.done.wait(0.02):
+            for row in self.rows[self.count : self.count + 10]:
+                producer.produce(self.app.source, record(row), f"key{self.count % 101}")
+                self.count += 1
+            if self.count % 300 == 0:
+                producer.produce(self.app.source, b"bad")
+        self.unsent = producer.flush(120)
+
+    def finish(self):
+        self.done.set()
+        self.join()
+        assert self.unsent == 0
+        return self.rows[: self.count]
+
+
+def verify(app, rows, folder, *flags):
+    app.drain(*SETTINGS, "--save", folder / "model", *flags)
+    app.assert_exactly_once()
+    model = StreamingPCA.load(folder / "model")
+    assert model.n_samples_seen_ == len(rows), "the model has lost or repeated rows"
+    assert_is_pca(model, Batch(rows, standardize=True))
+
+
+class Group:
+    """Three workers, and what can befall them."""
+
+    def __init__(self, app, seed):
+        self.app, self.random = app, random.Random(seed)
+        self.workers = [faulty(app, "") for _ in range(3)]
+
+    def settle(self):
+        until(lambda: all("working on" in worker.said for worker in self.workers), 90)
+        time.sleep(self.random.uniform(0.3, 1.5))
+        assert all(worker.poll() is None for worker in self.workers), [w.said for w in self.workers]
+
+    def replace(self, worker, faults=""):
+        worker.wait(90)
+        assert "Traceback" not in worker.said, worker.said
+        self.workers[self.workers.index(worker)] = successor = faulty(self.app, faults)
+        return successor
+
+    def kill(self, worker=None):
+        worker = worker or self.random.choice(self.workers)
+        worker.kill()
+        self.replace(worker)
+
+    def kill_the_leader(self):
+        def leads(worker):
+            return "as the leader" in worker.said.rpartition("working on")[2]
+
+        self.kill(until(lambda: next(filter(leads, self.workers), None)))
+
+    def leave_and_join(self, faults=""):
+        worker = self.random.choice(self.workers)
+        worker.terminate()
+        return self.replace(worker, faults)
+
+    def pause(self):
+        worker = self.random.choice(self.workers)
+        worker.send_signal(signal.SIGSTOP)
+        time.sleep(PAST_THE_SESSION)
+        worker.send_signal(signal.SIGCONT)
+
+    def at_step(self, action, step):
+        worker = self.leave_and_join(f"{action}:{step}:{self.random.randint(1, 12)}")
+        worker.hear("FAULT", 90)
+        if action == "kill":
+            self.replace(worker)
+        else:
+            time.sleep(PAST_THE_SESSION)
+            worker.send_signal(signal.SIGCONT)
+
+    def add_a_partition(self):
+        more = admin.NewPartitions(self.app.source, self.app.broker.partitions(self.app.source) + 1)
+        self.app.broker.admin.create_partitions([more])[self.app.source].result()
+
+    def restart_the_broker(self):
+        self.app.broker.stop()
+        self.app.broker.start()
+
+
+EVERY_KIND = [
+    *[("at_step", "kill", step) for step in STEPS],
+    ("at_step", "pause", "sent"),
+    *[(name,) for name in ("kill_the_leader", "add_a_partition", "restart_the_broker")],
+]
+MORE = [("kill",), ("pause",), ("leave_and_join",), *[("at_step", "pause", step) for step in STEPS]]
+
+
+@pytest.mark.timeout(600 + 30 * FAULTS)
+@pytest.mark.parametrize("client", ["confluent-kafka", "kafka-python"])
+def test_three_workers_under_faults(client, kafka_classpath, spawn, tmp_path):
+    with Broker(tmp_path / "kafka") as broker:
+        app = App(broker, spawn, "--client", client).create(4)
+        feed, group = Feed(app), Group(app, SEED)
+        faults = EVERY_KIND + group.random.choices(
+            EVERY_KIND + MORE * 2, k=max(FAULTS - len(EVERY_KIND), 0)
+        )
+        group.random.shuffle(faults)
+        for name, *arguments in faults:
+            group.settle()
+            print(name, *arguments, flush=True)
+            getattr(group, name)(*arguments)
+        rows = feed.finish()
+        for worker in group.workers:
+            worker.kill()
+        verify(app, rows, tmp_path)
+        print(
+            f"{len(faults)} faults, {len(rows):,} rows: each came out once, and the model is exact"
+        )
+
+
+@pytest.mark.parametrize(
+    ("sabotage", "failure"), [("", None), ("no-fencing", "an input came out twice")]
+)
+def test_a_paused_worker_is_fenced(app, sabotage, failure, tmp_path):
+    rows = correlated(300, 6)
+    app.create(1).send([record(row) for row in rows[:200]])
+    app.drain(*SETTINGS)
+    app.send([record(row) for row in rows[200:]])
+    zombie = faulty(app, f"pause:begun:1,{sabotage}")
+    zombie.hear("FAULT")
+    app.drain(*SETTINGS)
+    zombie.send_signal(signal.SIGCONT)
+    until(lambda: "trying again" in zombie.said or len(app.outputs()) > 300)
+    zombie.kill()
+    if failure:
+        with pytest.raises(AssertionError, match=failure):
+            app.assert_exactly_once()
+    else:
+        verify(app, rows, tmp_path)
+
+
+@pytest.mark.parametrize("sabotage", ["", "no-replay"])
+def test_rows_emitted_and_not_yet_stored_are_learned_again(app, sabotage, tmp_path):
+    rows = correlated(150, 6)
+    app.create(1).send([record(row) for row in rows[:120]])
+    app.drain(*SETTINGS)
+    app.send([record(row) for row in rows[120:140]])
+    faulty(app, "kill:committed:1").finish(-signal.SIGKILL)
+    app.send([record(row) for row in rows[140:]])
+    if sabotage:  # --accept-gaps, or the leader would stop at the gap before the test could see it
+        faulty(app, sabotage, "--until-end", "--accept-gaps").finish()
+        with pytest.raises(AssertionError, match="the model has lost or repeated rows"):
+            verify(app, rows, tmp_path, "--accept-gaps")
+    else:
+        verify(app, rows, tmp_path)
+
+
+def test_per_key_monitors_survive_kills(app):
+    rows, keys = correlated(1200, 4), [f"device{index % 4}" for index in range(1200)]
+    app.create(2)
+    for start in (0, 400, 800):
+        app.send([record(row) for row in rows[start : start + 400]], keys[:400])
+        faulty(app, "kill:committed:1", "--per-key").finish(-signal.SIGKILL)
+    app.drain(*SETTINGS, "--per-key")
+    app.assert_exactly_once()
+    own = [
+        json.loads(m.value())["scores"] for m in app.broker.read(app.sink) if m.key() == b"device1"
+    ]
+    expected = StreamingPCA(3, standardize=True).transform_then_learn(rows[1::4])
+    assert_allclose(own[100:], expected[100:], atol=1e-9)
