@@ -4,11 +4,13 @@ import os
 import platform
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import psutil
 
 # Long enough for one BLAS pool's idle threads to stop spinning before the other's start.
 SETTLE = 0.15
@@ -61,3 +63,25 @@ def main(sections: dict[str, Callable[[], None]]) -> None:
     if not single and "--default-threads" not in sys.argv:
         one = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "POLARS_MAX_THREADS"), "1")
         subprocess.run([sys.executable, *sys.argv], env=os.environ | one, check=True)
+
+
+class Usage(NamedTuple):
+    seconds: float
+    cpu: float
+    megabytes: float
+
+
+def process(*arguments: object) -> Usage:
+    """Runs Python with these arguments, and measures the whole process."""
+    command, start, peak = [sys.executable, *map(str, arguments)], time.perf_counter(), 0
+    with tempfile.TemporaryFile() as log:
+        child = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=log)
+        while not (ended := os.wait4(child.pid, os.WNOHANG))[0]:
+            # Sampled, since the kernel's own peak starts from the parent's size.
+            peak = max(peak, child.memory_info().rss)
+            time.sleep(0.005)
+        child.returncode = 0
+        if ended[1]:
+            log.seek(0)
+            sys.exit(f"{command} failed:\n{log.read().decode()}")
+    return Usage(time.perf_counter() - start, ended[2].ru_utime + ended[2].ru_stime, peak / 1e6)

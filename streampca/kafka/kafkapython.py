@@ -1,5 +1,6 @@
 """The client interface on kafka-python."""
 
+import logging.handlers
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import chain
@@ -101,7 +102,18 @@ class Cluster:
     def __init__(self, servers: str, properties: Mapping[str, str]) -> None:
         self.config = {"bootstrap_servers": servers, "bootstrap_timeout_ms": 1000 * TIMEOUT_SECONDS}
         self.config |= {"reconnect_backoff_max_ms": 1000} | _converted(properties)
-        self.admin = self._make(kafka.KafkaAdminClient, {})
+        # Whatever keeps it from connecting, it raises a timeout. Only its log has the cause.
+        logger, heard = logging.getLogger("kafka"), logging.handlers.BufferingHandler(1000)
+        logger.addHandler(heard)
+        try:
+            self.admin = self._make(kafka.KafkaAdminClient, {})
+        except Trouble:
+            causes = [record.getMessage() for record in heard.buffer]
+            if cause := next((text for text in causes if "Authenticat" in text or "SSL" in text), None):
+                raise ClusterError(cause) from None
+            raise
+        finally:
+            logger.removeHandler(heard)
 
     def _make(self, kind: Any, own: Mapping[str, Any]) -> Any:
         with _translated():
@@ -242,7 +254,7 @@ class Producer:
                     topic,
                     value,
                     key,
-                    headers,
+                    headers and _filled(headers),
                     None if partition < 0 else partition,
                     timestamp or None,
                 )

@@ -6,9 +6,10 @@ A new owner reads from the smaller, learns from L and emits from E.
 """
 
 import logging
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from streampca.kafka.client import Cluster, ClusterError, Commit, Consumer
+from streampca.kafka.client import Cluster, ClusterError, Commit, Consumer, Trouble
 from streampca.kafka.job import Job
 from streampca.kafka.state import Checkpoint
 
@@ -32,6 +33,16 @@ def learned_in(commit: Commit) -> int | None:
     return int(commit.metadata.removeprefix(LABEL)) if commit.metadata.startswith(LABEL) else None
 
 
+def committed(consumer: Consumer, partitions: Iterable[int]) -> dict[int, Commit]:
+    try:
+        return consumer.committed(partitions)
+    except Trouble as error:
+        raise Trouble(
+            f"the group's offsets cannot be read ({error}); if the broker is up and this goes on, "
+            "look for a hanging transaction with kafka-transactions.sh find-hanging"
+        ) from None
+
+
 def _lost(job: Job, problem: str, remedy: str) -> None:
     if not job.settings.accept_gaps:
         raise ClusterError(
@@ -43,7 +54,7 @@ def _lost(job: Job, problem: str, remedy: str) -> None:
 def first_offsets(job: Job, cluster: Cluster, consumer: Consumer) -> dict[int, int]:
     """Where a group with no state begins: at any offsets set for it, or else the earliest."""
     partitions = range(cluster.partitions(job.source))
-    commits = consumer.committed(partitions)
+    commits = committed(consumer, partitions)
     if any(learned_in(commit) is not None for commit in commits.values()):
         _lost(
             job,

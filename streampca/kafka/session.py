@@ -108,7 +108,7 @@ class Session:
         if not owned:
             return
         # This waits out the last owners' transactions, so the state read next is theirs in full.
-        self.consumer.committed(owned)
+        positions.committed(self.consumer, owned)
         self._follow(self.checkpoints.read_to_end())
         log.info(
             "working on partitions "
@@ -129,7 +129,7 @@ class Session:
         job, checkpoint, owned = self.job, self.checkpoint, self.consumer.owned
         assert checkpoint
         self.positions = positions.restore(
-            job, self.cluster, checkpoint, self.consumer.committed(owned), owned
+            job, self.cluster, checkpoint, positions.committed(self.consumer, owned), owned
         )
         self.consumer.seek(
             {partition: position.read for partition, position in self.positions.items()}

@@ -15,7 +15,7 @@ from streampca.kafka.chunks import Log
 from streampca.kafka.client import Cluster, Trouble
 from streampca.kafka.job import Job
 from streampca.kafka.leader import follow_deltas
-from streampca.kafka.positions import learned_in
+from streampca.kafka.positions import committed, learned_in
 from streampca.kafka.session import Session
 from streampca.kafka.state import Checkpoint, Offsets
 from streampca.monitor.monitor import Monitor
@@ -136,7 +136,7 @@ class Worker:
 
     def _group_is_done(self, session: Session) -> bool:
         assert self.ends is not None
-        commits = session.consumer.committed(self.ends) if self.ends else {}
+        commits = committed(session.consumer, self.ends) if self.ends else {}
         return all(
             (commit := commits.get(partition))
             and min(commit.offset, learned_in(commit) or 0) >= end

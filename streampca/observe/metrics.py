@@ -126,6 +126,12 @@ class PipelineCollector(Collector):
         yield _histogram(
             "latency", "From a record's timestamp to its commit, sampled.", stats.latency_seconds
         )
+        yield _gauge("ready", "1 while connected to the source.", stats.ready)
+        yield _gauge(
+            "heartbeat_age_seconds",
+            "Time since the loop last turned.",
+            time.monotonic() - stats.beat,
+        )
         if stats.lag is not None:
             yield _gauge(
                 "lag_records", "Offsets still to read in this worker's partitions.", stats.lag

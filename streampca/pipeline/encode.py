@@ -41,6 +41,8 @@ def blamed(result: Scores, names: Sequence[str]) -> dict[int, list[str]]:
 def as_json(fields: Any) -> list[Any] | None:
     if fields is None or isinstance(fields, list):
         return fields
+    if "Binary" in str(fields.schema):  # which polars cannot write as JSON
+        return list(fields.to_dicts())
     lines = fields.write_ndjson().encode().split(b"\n")[:-1]
     return list(map(msgspec.Raw, lines))
 

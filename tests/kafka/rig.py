@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 import uuid
+from collections import defaultdict
 
 import confluent_kafka as ck
 from confluent_kafka import admin
@@ -22,8 +23,8 @@ def free_port():
 
 
 class Broker:
-    def __init__(self, folder, *arguments):
-        port = free_port()
+    def __init__(self, folder, *arguments, port=None):
+        port = port or free_port()
         self.command = [sys.executable, SCRIPT, "--port", str(port), "--data", folder, *arguments]
         self.servers = f"127.0.0.1:{port}"
         self.config = {"bootstrap.servers": self.servers, "log_level": 0}
@@ -138,13 +139,11 @@ class App:
         found = [
             (int(h["streampca.partition"]), int(h["streampca.offset"])) for h, _ in self.rejects()
         ]
-        last = {}
+        offsets = defaultdict(list)
         for message in self.broker.read(self.sink):
             output = json.loads(message.value())
             found.append((output["partition"], output["offset"]))
-            assert last.get((message.key(), output["partition"]), -1) < output["offset"], (
-                "out of order"
-            )
-            last[message.key(), output["partition"]] = output["offset"]
+            offsets[message.key(), output["partition"]].append(output["offset"])
         assert len(found) == len(set(found)), "an input came out twice"
+        assert all(some == sorted(some) for some in offsets.values()), "out of order"
         assert set(found) == set(inputs), "an input is missing"

@@ -1,0 +1,85 @@
+"""The loops that one would write by hand, batched and at least once.
+
+`kafka_peer.py confluent-kafka|kafka-python json|float32|copy SERVERS SOURCE SINK COUNT`
+"""
+
+import gc
+import json
+import sys
+from collections.abc import Callable
+from operator import itemgetter
+from typing import Any
+
+BATCH = 2000
+
+
+def reducer(
+    codec: str, loads: Callable[[bytes], Any], dumps: Callable[[Any], bytes]
+) -> Callable[[list[bytes]], Any]:
+    if codec == "copy":
+        return lambda values: values
+    import numpy as np
+    from sklearn.decomposition import IncrementalPCA
+
+    model = IncrementalPCA(10)
+
+    def reduce(values: list[bytes]) -> Any:
+        if codec == "json":
+            pick = itemgetter(*loads(values[0]))
+            rows = np.array([pick(loads(value)) for value in values])
+        else:
+            rows = np.frombuffer(b"".join(values), codec).reshape(len(values), -1)
+        if len(rows) >= 10:
+            model.partial_fit(rows)
+        return [dumps({"scores": scores}) for scores in model.transform(rows).tolist()]
+
+    return reduce
+
+
+def with_confluent(codec: str, servers: str, source: str, sink: str, count: int) -> None:
+    import orjson
+    from confluent_kafka import Consumer, Producer
+
+    tuned = {
+        "enable.auto.commit": False,
+        "auto.offset.reset": "earliest",
+        "fetch.queue.backoff.ms": 10,
+    }
+    consumer = Consumer({"bootstrap.servers": servers, "group.id": sink, **tuned})
+    producer, reduce = (
+        Producer({"bootstrap.servers": servers}),
+        reducer(codec, orjson.loads, orjson.dumps),
+    )
+    consumer.subscribe([source])
+    while count > 0:
+        if messages := consumer.consume(min(BATCH, count), 1):
+            for message, value in zip(messages, reduce([m.value() for m in messages]), strict=True):
+                producer.produce(sink, value, message.key())
+            producer.flush()
+            consumer.commit(asynchronous=True)
+            count -= len(messages)
+
+
+def with_kafka_python(codec: str, servers: str, source: str, sink: str, count: int) -> None:
+    from kafka import KafkaConsumer, KafkaProducer
+
+    common = {"bootstrap_servers": servers, "metrics_enabled": False}
+    consumer = KafkaConsumer(
+        source, group_id=sink, enable_auto_commit=False, auto_offset_reset="earliest", **common
+    )
+    producer = KafkaProducer(batch_size=2**18, linger_ms=5, **common)
+    reduce = reducer(codec, json.loads, lambda output: json.dumps(output).encode())
+    while count > 0:
+        if records := [record for part in consumer.poll(1000, BATCH).values() for record in part]:
+            for record, value in zip(records, reduce([r.value for r in records]), strict=True):
+                producer.send(sink, value, record.key)
+            producer.flush()
+            consumer.commit_async()
+            count -= len(records)
+
+
+if __name__ == "__main__":
+    gc.set_threshold(200_000)
+    client, codec, servers, source, sink, count = sys.argv[1:]
+    loop = with_confluent if client == "confluent-kafka" else with_kafka_python
+    loop(codec, servers, source, sink, int(count))

@@ -1,0 +1,73 @@
+"""Spark, and what a group of workers moves: `python benchmarks/scale.py [SECTION...]`."""
+
+import os
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import polars as pl
+from harness import correlated, main, race, row, table
+from pyspark.ml.feature import PCA, VectorAssembler
+from pyspark.sql import SparkSession
+
+from streampca import Monitor, StreamingPCA, spark
+from streampca.core import storage
+from streampca.kafka import published
+from streampca.kafka.state import Delta
+
+
+def mllib() -> None:
+    os.environ |= {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1"}
+    builder = SparkSession.builder.master("local[*]").config("spark.driver.memory", "6g")
+    session = (
+        builder.config("spark.ui.enabled", False)
+        .config("spark.ui.showConsoleProgress", False)
+        .getOrCreate()
+    )
+    session.sparkContext.setLogLevel("ERROR")
+    table("Parquet files, k=10, against MLlib's PCA", "Rows", "fit", "Seconds")
+    for count, width in ((2_000_000, 100), (100_000, 1000)):
+        with tempfile.TemporaryDirectory() as folder:
+            part = pl.DataFrame(
+                correlated(count // 4, width), [f"f{i}" for i in range(width)], orient="row"
+            )
+            for index in range(4):
+                part.write_parquet(Path(folder, f"{index}.parquet"))
+            frame = session.read.parquet(folder)
+            vectors = VectorAssembler(inputCols=frame.columns, outputCol="vector").transform(frame)
+            ours, peer = race(
+                partial(spark.fit, StreamingPCA(10), frame),
+                partial(PCA(k=10, inputCol="vector").fit, vectors),
+                repeats=2,
+            )
+            row(f"{count:,} x {width}", f"{peer / ours:.1f}x", f"{ours:.1f}")
+    session.stop()
+
+
+def state() -> None:
+    columns = "Delta kB", "Checkpoint kB", "Model kB", "Fold ms", "Publish ms", "Adopt ms"
+    table("A group's state, k=10", "Features", *columns)
+    for width in (16, 64, 384, 1536):
+        rows = correlated(4000, width)
+        monitor = Monitor(
+            StreamingPCA(10, standardize=True, features=[f"f{i}" for i in range(width)])
+        ).fit(rows)
+        learner = monitor.pca.learner
+        delta = Delta({0: 0}, {0: 1}, len(rows), learner.summary(), None, [1.0], None).dumps()
+        checkpoint = storage.dumps(monitor.state())
+        times = race(
+            lambda: learner.fold(Delta.loads(delta, "", learner).summary, len(rows)),
+            lambda: storage.dumps(monitor.refresh().state()),
+            lambda: storage.loads(checkpoint, "", Monitor.restore).score(rows[:1]),
+        )
+        sizes = delta, checkpoint, published.dumps(monitor.pca)
+        row(
+            width,
+            *(f"{len(value) / 1000:,.0f}" for value in sizes),
+            *(f"{1000 * t:.1f}" for t in times),
+        )
+
+
+if __name__ == "__main__":
+    main({section.__name__: section for section in (mllib, state)})

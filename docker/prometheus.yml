@@ -1,0 +1,9 @@
+global:
+  scrape_interval: 5s
+  evaluation_interval: 15s
+rule_files: [alerts.yml]
+scrape_configs:
+  - job_name: streampca
+    # The service's name resolves to every one of its containers.
+    dns_sd_configs:
+      - {names: [worker], type: A, port: 8000, refresh_interval: 5s}

@@ -1,0 +1,261 @@
+"""Fit and score on Apache Spark. Needs the `spark` extra, and streampca on the executors.
+
+Each task learns its Arrow batches into a model, and the models are merged in a tree. A task's model
+is only its output, so Spark's own rules make a retried task count once.
+"""
+
+import copy
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+from pyspark import TaskContext
+from pyspark.ml.linalg import VectorUDT
+from pyspark.sql import Column, DataFrame, functions, types
+from pyspark.sql.pandas.functions import ArrowUDFType, arrow_udf
+
+from streampca.core import storage
+from streampca.core.errors import DataError, SettingError, StreamPCAError
+from streampca.core.estimator import StreamingPCA
+from streampca.core.features import Features, listed
+from streampca.core.rows import Array, Rows
+from streampca.monitor.monitor import Monitor
+
+Model = TypeVar("Model", bound=StreamingPCA)
+
+FAN_IN = 8
+PARTS = "part long, model binary, problem string"
+FIGURES = {"t2": "double", "spe": "double", "anomaly": "double", "alarm": "boolean"}
+
+
+def fit(
+    model: Model,
+    frame: DataFrame,
+    columns: str | Sequence[str] | None = None,
+    *,
+    weight: str | None = None,
+) -> Model:
+    """Fits `model` on every row of `frame`, as `model.fit` would, and returns it.
+
+    Args:
+        columns: Numeric columns, or one array or MLlib vector column. The default is the model's
+            `features` if it was given any, and otherwise every numeric column but `weight`.
+        weight: A column of frequencies.
+    """
+    for name in ("half_life", "window"):
+        if getattr(model.options, name):
+            raise SettingError(f"{name} cannot go with Spark: a frame's rows have no order")
+    chosen = model.features.names if model.features and model.features.chosen else None
+    inputs, names, vector = _inputs(frame, columns, chosen, weight)
+    empty = type(model)(**model.arguments(), features=names or chosen)
+    weights = [_column(weight).cast("double")] if weight else []
+
+    def learn(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        own = copy.deepcopy(empty)
+        try:
+            for batch in filter(len, batches):
+                values = batch.columns
+                shares = values.pop().to_numpy(zero_copy_only=False) if weights else None
+                own.partial_fit(_rows(values), sample_weight=shares)
+        except StreamPCAError as error:
+            return _part(
+                empty, f"partition {_partition()}, after {own.n_samples_seen_} rows: {error}"
+            )
+        return _part(own, None)
+
+    def merge(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        return _part(*_merged(empty, (row for batch in batches for row in batch.to_pylist())))
+
+    selected = frame.select(*(c.alias(f"c{index}") for index, c in enumerate([*inputs, *weights])))
+    parts, count = selected.mapInArrow(learn, PARTS), selected.rdd.getNumPartitions()
+    while count > FAN_IN:
+        count = -(-count // FAN_IN)
+        parts = (
+            parts.repartition(count, "part").sortWithinPartitions("part").mapInArrow(merge, PARTS)
+        )
+    whole, problem = _merged(empty, (row.asDict() for row in parts.collect()))
+    if problem or not (whole.learner and whole.features and whole.n_samples_seen_):
+        raise DataError(problem or "there are no rows to fit")
+    width = whole.features.width
+    # A vector's values are named as the commands name them, so that the model reads JSON records.
+    whole.features = Features(
+        width, whole.features.names or [f"{vector}[{i}]" for i in range(width)], bool(chosen)
+    )
+    whole.learner.end_warmup()
+    vars(model).update(vars(whole))
+    return model
+
+
+def transform(
+    model: StreamingPCA | Monitor,
+    frame: DataFrame,
+    columns: str | Sequence[str] | None = None,
+    *,
+    prefix: str = "",
+) -> DataFrame:
+    """`frame`, batch or streaming, with `scores` and, for a monitor, its figures.
+
+    A row that cannot be scored has nulls there and its reason in `rejected`. `columns` defaults to
+    the model's features, and `prefix` goes before the name of each added column.
+    """
+    pca = model.pca if isinstance(model, Monitor) else model
+    if isinstance(model, Monitor) and model.policy.smoothing:
+        raise SettingError("smoothing cannot go with Spark: a frame's rows have no order")
+    width, known = pca.n_features_in_, pca.features.names if pca.features else None
+    inputs, names, _ = _inputs(frame, columns, known, None)
+    if names and known and tuple(names) != known:
+        inputs = _inputs(frame, None, known, None)[0] if set(names) == set(known) else []
+    if names and len(inputs) != width:
+        raise DataError(f"the columns {listed(names)} are not the model's {width} features")
+    kinds = (
+        {"scores": "array<double>"} | (FIGURES if model is not pca else {}) | {"rejected": "string"}
+    )
+    if taken := {prefix + name for name in kinds} & {name.lower() for name in frame.columns}:
+        raise SettingError(f"the frame already has {listed(sorted(taken))}: give a prefix")
+    _ = pca.basis  # solved once here, and not by every task
+    frozen = copy.deepcopy(model)  # the job runs later, and the model may have moved on by then
+
+    def score(batches: Iterator[pa.Array]) -> Iterator[pa.Array]:
+        for batch in batches:
+            yield pa.concat_arrays(list(_scored(frozen, batch.flatten(), list(kinds))))
+
+    schema = ", ".join(f"{name} {kind}" for name, kind in kinds.items())
+    packed = functions.struct(*(column.alias(f"c{index}") for index, column in enumerate(inputs)))
+    result = arrow_udf(score, f"struct<{schema}>", ArrowUDFType.SCALAR_ITER)(packed)
+    return frame.withColumns({prefix + name: result[name] for name in kinds})
+
+
+def _column(name: str) -> Column:
+    """A name is never read as an expression, whatever dots or backticks it has."""
+    return functions.col("`" + name.replace("`", "``") + "`")
+
+
+def _inputs(
+    frame: DataFrame,
+    columns: str | Sequence[str] | None,
+    known: Sequence[Any] | None,
+    weight: str | None,
+) -> tuple[list[Column], list[str] | None, str | None]:
+    """What to send to Python, and either the features' names or the vector's."""
+    kinds = {entry.name: entry.dataType for entry in frame.schema}
+    if columns is None and known:
+        vector = str(known[0]).removesuffix("[0]")
+        columns = (
+            vector if vector in kinds and vector != known[0] else [str(name) for name in known]
+        )
+    elif columns is None:
+        columns = [
+            n for n, kind in kinds.items() if isinstance(kind, types.NumericType) and n != weight
+        ]
+    names = [columns] if isinstance(columns, str) else list(columns)
+    if absent := [name for name in [*names, *filter(None, [weight])] if name not in kinds]:
+        raise DataError(f"the frame lacks {listed(absent)}")
+    if len(names) == 1 and isinstance(kinds[names[0]], VectorUDT):
+        return [functions.unwrap_udt(_column(names[0]))], None, names[0]
+    is_array = len(names) == 1 and isinstance(kinds[names[0]], types.ArrayType)
+    elements = {
+        name: getattr(kinds[name], "elementType", None) if is_array else kinds[name]
+        for name in names
+    }
+    if odd := [
+        n
+        for n, kind in elements.items()
+        if not isinstance(kind, types.NumericType | types.BooleanType)
+    ]:
+        raise DataError(f"not numeric: {listed(odd)}")
+    if not names:
+        raise DataError("the frame has no numeric column: name an array or a vector column")
+    if is_array:
+        return [_column(names[0]).cast("array<double>")], None, names[0]
+    return [_column(name).cast("double") for name in names], names, None
+
+
+def _rows(columns: list[pa.Array]) -> Rows:
+    """Nulls become NaN."""
+    first = columns[0]
+    if pa.types.is_floating(first.type):
+        return np.array([column.to_numpy(zero_copy_only=False) for column in columns]).T
+    if first.null_count:
+        raise DataError("a vector is null")
+    is_vector = pa.types.is_struct(first.type)
+    _, sizes, indices, lists = first.flatten() if is_vector else [first] * 4
+    lengths, values = (
+        lists.value_lengths().to_numpy(),
+        lists.flatten().to_numpy(zero_copy_only=False),
+    )
+    is_sparse = (
+        sizes.is_valid().to_numpy(zero_copy_only=False) if is_vector else np.zeros(len(first), bool)
+    )
+    widths = np.where(is_sparse, sizes.fill_null(0).to_numpy(), lengths) if is_vector else lengths
+    if widths.min() != widths.max():
+        raise DataError(f"the vectors have from {widths.min()} to {widths.max()} values")
+    if not is_sparse.any():
+        return values.reshape(len(first), widths[0])
+    from scipy import sparse
+
+    starts = np.r_[0, lengths.cumsum()]
+    places = np.arange(len(values)) - starts[:-1].repeat(lengths)
+    places[is_sparse.repeat(lengths)] = indices.flatten().to_numpy()
+    return sparse.csr_array((values, places, starts), shape=(len(first), widths[0]))
+
+
+def _partition() -> int:
+    context = TaskContext.get()
+    return context.partitionId() if context else 0
+
+
+def _part(model: StreamingPCA, problem: str | None) -> Iterator[pa.RecordBatch]:
+    """A problem travels as a value, so it reaches the caller as one line and is not retried."""
+    values = [_partition()], [storage.dumps(model.state())], [problem]
+    arrays = map(pa.array, values, (pa.int64(), pa.binary(), pa.string()))
+    yield pa.RecordBatch.from_arrays(list(arrays), ["part", "model", "problem"])
+
+
+def _merged(empty: Model, parts: Iterable[dict[str, Any]]) -> tuple[Model, str | None]:
+    whole, problem = copy.deepcopy(empty), None
+    for part in parts:
+        try:
+            whole.merge(storage.loads(bytes(part["model"]), "a task's model", StreamingPCA.restore))
+        except (
+            SettingError
+        ) as error:  # vectors of one length in one partition, and another in the next
+            problem = str(error)
+        problem = problem or part["problem"]
+    return whole, problem
+
+
+def _scored(
+    model: StreamingPCA | Monitor, columns: list[pa.Array], names: list[str]
+) -> Iterator[pa.Array]:
+    """A batch with a bad row is halved until that row is alone."""
+    count, problem = len(columns[0]), None
+    figures: dict[str, Array] = {}
+    try:
+        rows = _rows(columns)
+        figures = (
+            vars(model.score(rows))
+            if isinstance(model, Monitor)
+            else {"scores": model.transform(rows)}
+        )
+    except DataError as error:
+        if count > 1:
+            for half in (slice(count // 2), slice(count // 2, None)):
+                yield from _scored(model, [column[half] for column in columns], names)
+            return
+        problem = str(error).removeprefix("row 0, ")
+    arrays = [pa.nulls(1, pa.list_(pa.float64()))]
+    if not problem:
+        scores = figures["scores"]
+        arrays = [
+            pa.ListArray.from_arrays(
+                np.arange(count + 1, dtype=np.int32) * scores.shape[1], scores.ravel()
+            )
+        ]
+    arrays += [
+        pa.array(figures.get(name, [None]), pa.bool_() if name == "alarm" else pa.float64())
+        for name in names[1:-1]
+    ]
+    yield pa.StructArray.from_arrays(
+        [*arrays, pa.repeat(pa.scalar(problem, pa.string()), count)], names
+    )
