@@ -124,7 +124,7 @@ ROWS = {
             "short",
             {
                 "mean SPE": f"{rate('reconstruction_error_sum')} / "
-                "{rate('reconstruction_error_count')}"
+                f"{rate('reconstruction_error_count')}"
             },
         ),
         chart("Drift", "degree", {"from the baseline": highest("drift_degrees")}, line=20),

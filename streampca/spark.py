@@ -56,7 +56,7 @@ def fit(
         try:
             for batch in filter(len, batches):
                 values = batch.columns
-                shares = values.pop().to_numpy(zero_copy_only=False) if weights else None
+                shares = values.pop().to_numpy(zero_copy_only=False) if weight else None
                 own.partial_fit(_rows(values), sample_weight=shares)
         except StreamPCAError as error:
             return _part(

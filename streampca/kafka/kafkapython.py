@@ -109,7 +109,9 @@ class Cluster:
             self.admin = self._make(kafka.KafkaAdminClient, {})
         except Trouble:
             causes = [record.getMessage() for record in heard.buffer]
-            if cause := next((text for text in causes if "Authenticat" in text or "SSL" in text), None):
+            if cause := next(
+                (text for text in causes if "Authenticat" in text or "[SSL" in text), None
+            ):
                 raise ClusterError(cause) from None
             raise
         finally:

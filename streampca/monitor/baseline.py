@@ -26,6 +26,7 @@ EM_STEPS = 15
 # at which no more than QUIET of them would alarm.
 PAST_RATIOS = (50, 10, 2, 0.1)
 QUIET = 0.05
+REFERENCE_WARMUPS = 10
 # A value this many typical deviations from its column's median would own the column's variance.
 WILD = 1e3
 
@@ -96,7 +97,9 @@ class Baseline:
             if self.imputed and kind == "mahalanobis":
                 estimate = imputed.estimate(self.learner.summary(), self.imputed)
             self._scorer = Scorer(basis, kind, self.policy.false_alarm_rate, estimate)
-            if self.reference is None and self.learner.warm:
+            # The first bases of a stream are mostly sampling noise, which is no drift.
+            young = basis.n_samples <= REFERENCE_WARMUPS * self.learner.warmup
+            if self.learner.warm and (self.reference is None or (young and not self.limit.settled)):
                 self.reference = basis.live_axes
         return self._scorer
 

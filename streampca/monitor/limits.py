@@ -16,11 +16,13 @@ from streampca.core.rows import Array, Rows, dense
 from streampca.monitor import imputed
 from streampca.monitor.policy import Policy
 from streampca.monitor.scorer import Gaussian, Scorer
+from streampca.monitor.theory import chi2_limit
 
 RECENT_BLOCKS = 9
 # Real streams have rough spells, so the median block would be exceeded far too often overall.
 TYPICAL_BLOCK = 0.7
 FOLDS = 10
+FIRM_ROWS = 5
 WIDE_FOLDS = 4  # each fold is a solve
 SAMPLE_ROWS = 10_000
 SAMPLE_VALUES = 2**24
@@ -80,7 +82,11 @@ def held_out(rows: Array, options: Options, scorer: Scorer, policy: Policy) -> l
         scores.append(
             Scorer(learner.basis(), scorer.kind, scorer.rate, estimate).measure(rows[fold]).distance
         )
-    return [quantile(smoothed(np.concatenate(scores), policy.smoothing, None), scorer.rate)]
+    # A quantile that rests on one or two rows can blind the monitor. So one that rests on a few is
+    # taken, and carried out to the wanted rate as if the rest of the tail were Gaussian.
+    rate, firm = scorer.rate, max(scorer.rate, FIRM_ROWS / count)
+    stretch = chi2_limit(scorer.freedom, rate) / chi2_limit(scorer.freedom, firm)
+    return [stretch * quantile(smoothed(np.concatenate(scores), policy.smoothing, None), firm)]
 
 
 class Sample:

@@ -214,10 +214,15 @@ class Scorer:
         return index
 
     @property
+    def freedom(self) -> float:
+        """The degrees of freedom of a chi-squared whose tail is like the index's."""
+        return self._whitening[1] if self.kind == "mahalanobis" else self.k
+
+    @property
     def nominal_limit(self) -> float:
         """The index's limit for Gaussian rows, until there are scores to calibrate on."""
         if self.kind == "mahalanobis":
-            return theory.chi2_limit(self._whitening[1], self.rate)
+            return theory.chi2_limit(self.freedom, self.rate)
         return 1.0 if self.kind == "theory" else 1.6
 
     # Explanations, and learning

@@ -125,6 +125,13 @@ def test_one_absurd_value_never_wrecks_the_model(place, column, size):
     assert np.concatenate([result.alarm for result in results])[200:].mean() < 0.03
 
 
+def test_an_outlier_in_the_warmup_does_not_blind_the_monitor():
+    rows = normal(400)
+    rows[50, 0] += 100 * rows[:, 0].std()
+    rows[300, 1] += 10 * rows[:, 1].std()
+    assert Monitor().score_then_learn(rows).alarm[300]
+
+
 def test_a_constant_column_is_left_out_and_reported(caplog):
     results = []
     for unit in (1e-3, 1e3):

@@ -48,7 +48,7 @@ def assert_sound(page, origin):
     assert page.evaluate("window.hacked") is None
     assert page.locator("body img, body a, body b").count() == 0
     assert page.evaluate("document.documentElement.scrollWidth") <= 380
-    labels = page.locator("#loadings .ytick").all_text_contents()
+    labels = page.locator("#loadings .ytick text").all_text_contents()
     assert [label[:19] for label in labels] == [name[:19] for name in HOSTILE]
     assert page.locator("#flat .point").count() > 10
     assert page.locator("#solid canvas").count() > 0
