@@ -76,15 +76,15 @@ def formats() -> None:
     for kind, rows in (
         ("csv", 1_000_000),
         ("jsonl", 400_000),
-        ("parquet", 4_000_000),
-        ("npy", 4_000_000),
+        ("parquet", 3_000_000),
+        ("npy", 2_000_000),
     ):
         compare(kind, rows, 50, ("fit", "transform", "run"))
 
 
 def shapes() -> None:
     table("Other shapes", "Format", "Rows", "MB", "fit", "transform", "run", "Peak MB")
-    for kind, rows, width in (("csv", 150, 4), ("csv", 3_000_000, 3), ("parquet", 100_000, 700)):
+    for kind, rows, width in (("csv", 150, 4), ("csv", 2_000_000, 3), ("parquet", 100_000, 700)):
         compare(kind, rows, width, ("fit", "transform", "run"))
     print(f"\n--help: {min(process('-m', 'streampca', '--help') for _ in range(5)).seconds:.2f} s")
 

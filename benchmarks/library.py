@@ -35,7 +35,7 @@ def batch() -> None:
             lambda: learn(StreamingPCA(k), parts),
             lambda: learn(IncrementalPCA(k), few),
             lambda: [(part.T @ part).shape for part in parts],
-            repeats=5,
+            repeats=3,
         )
         peer *= len(parts) / len(few)
         row(width, f"{1000 * len(parts) / ours:,.0f}", f"{peer / ours:.1f}x", f"{bare / ours:.0%}")
@@ -154,7 +154,7 @@ def captured(rows: Any, axes: Any) -> float:
 
 def wide() -> None:
     table('method="svd", dense, k=10', "Columns", "Batch", "IncrementalPCA", "Its loss", "Ours")
-    for width, count in ((10_000, 4000), (50_000, 2000)):
+    for width, count in ((10_000, 3000), (50_000, 1000)):
         rows = correlated(count, width)
         centred = rows - rows.mean(axis=0)
         best = np.linalg.eigvalsh(centred @ centred.T)[-10:].sum() / count
@@ -163,7 +163,7 @@ def wide() -> None:
             ours, peer = race(
                 lambda: axes.update(ours=learn(StreamingPCA(10, method="svd"), parts)),
                 lambda: axes.update(peer=learn(IncrementalPCA(10), parts)),
-                repeats=2,
+                repeats=1,
             )
             losses = (f"{1 - captured(rows, axes[who]) / best:.1e}" for who in ("peer", "ours"))
             row(width, size, f"{peer / ours:.1f}x", *losses)
@@ -205,7 +205,7 @@ def sparse_rows() -> None:
             lambda: axes.update(ours=StreamingPCA(k).fit(rows).components_),
             lsi,
             lambda: IncrementalPCA(k, batch_size=100).fit(rows[:300]),
-            repeats=2,
+            repeats=1,
         )
         found = captured(rows, axes["ours"]) / captured(rows, axes["peer"])
         row(k, f"{peer / ours:.1f}x", f"{dense * 40_000 / 300 / ours:.0f}x", f"{found:.4f}")

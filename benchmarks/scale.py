@@ -5,6 +5,7 @@ import sys
 import tempfile
 from functools import partial
 from pathlib import Path
+from urllib.request import ProxyHandler, build_opener
 
 import polars as pl
 from harness import correlated, main, race, row, table
@@ -15,6 +16,8 @@ from streampca import Monitor, StreamingPCA, spark
 from streampca.core import storage
 from streampca.kafka import published
 from streampca.kafka.state import Delta
+from streampca.observe.server import serve
+from streampca.pipeline.stats import TRACE_LENGTH, Stats
 
 
 def mllib() -> None:
@@ -27,7 +30,7 @@ def mllib() -> None:
     )
     session.sparkContext.setLogLevel("ERROR")
     table("Parquet files, k=10, against MLlib's PCA", "Rows", "fit", "Seconds")
-    for count, width in ((2_000_000, 100), (100_000, 1000)):
+    for count, width in ((1_000_000, 100), (60_000, 1000)):
         with tempfile.TemporaryDirectory() as folder:
             part = pl.DataFrame(
                 correlated(count // 4, width), [f"f{i}" for i in range(width)], orient="row"
@@ -69,5 +72,16 @@ def state() -> None:
         )
 
 
+def page() -> None:
+    table("The live page, which asks once a second", "ms an answer", "Share of the stream's time")
+    monitor, stats = Monitor(), Stats()
+    stats.follow(monitor)
+    stats.trace(monitor.score_then_learn(correlated(5000, 384)))
+    stats.traces.extend([stats.traces[0]] * TRACE_LENGTH)
+    with serve(stats, "127.0.0.1", 0) as url:
+        (seconds,) = race(lambda: build_opener(ProxyHandler({})).open(f"{url}/state.json").read())
+    row(f"{1000 * seconds:.1f}", f"{seconds:.1%}")
+
+
 if __name__ == "__main__":
-    main({section.__name__: section for section in (mllib, state)})
+    main({section.__name__: section for section in (mllib, state, page)})

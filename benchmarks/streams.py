@@ -91,10 +91,10 @@ def throughput() -> None:
     )
     with running() as broker:
         for codec, width, count in (
-            ("json", 16, 1_200_000),
+            ("json", 16, 1_000_000),
             ("json", 64, 800_000),
             ("json", 384, 200_000),
-            ("float32", 384, 400_000),
+            ("float32", 384, 300_000),
         ):
             values, few = records(codec, width), count // 6
             source, short = broker.filled(values, count), broker.filled(values, few)
@@ -102,8 +102,8 @@ def throughput() -> None:
             def ratio(mine: Usage, peer: Usage) -> str:
                 return f"{peer.seconds / mine.seconds:.1f}x, {peer.cpu / mine.cpu:.1f}x"
 
-            ours = min(broker.ours("confluent-kafka", codec, source) for _ in range(2))
-            loop = min(broker.peer("confluent-kafka", codec, source, count) for _ in range(2))
+            ours = broker.ours("confluent-kafka", codec, source)
+            loop = broker.peer("confluent-kafka", codec, source, count)
             copy = broker.peer("confluent-kafka", "copy", source, count)
             slow, idle = (broker.peer("kafka-python", codec, short, n) for n in (few, 1))
             # It is timed on a sixth of the records, so its start-up must count only once.

@@ -2,7 +2,6 @@
 
 import gc
 import logging
-import os
 import sys
 import warnings
 from typing import Any
@@ -59,8 +58,6 @@ def main() -> None:
     warnings.showwarning = lambda message, *_, **__: log.warning(message)
     # A batch is thousands of short-lived objects with no cycles; collecting among them is waste.
     gc.set_threshold(200_000)
-    # Idle BLAS threads would spin, on cores that the readers and the Kafka client need.
-    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
 
 
 for module in (demo, run, fit, transform, inspect, merge):

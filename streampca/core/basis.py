@@ -148,8 +148,14 @@ class Basis:
 
     def centred(self, rows: Rows) -> Array:
         centred: Array = dense(rows) - self.mean.origin
-        centred -= self.mean.offset
+        if self._offset_matters:
+            centred -= self.mean.offset
         return centred
+
+    @cached_property
+    def _offset_matters(self) -> bool:
+        """It is below the mean's last digit, so only where that dwarfs a column's spread."""
+        return bool((self.mean.offset**2 > 1e-28 * self.var).any())
 
     def fill(self, centred: Array) -> Array:
         """Gives the holes of centred rows their conditional mean, in place."""

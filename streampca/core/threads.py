@@ -1,8 +1,8 @@
-"""Keeps scipy's BLAS threads from fighting numpy's.
+"""Keeps BLAS threads from doing harm.
 
-Their wheels each ship an OpenBLAS whose idle threads spin. Alternating between the two pools is
-many times slower than using either, so the arithmetic is done by numpy, and the few LAPACK routines
-that only scipy offers run on the calling thread.
+The wheels of numpy and scipy each ship an OpenBLAS whose idle threads spin. Alternating between the
+two pools is many times slower than using either, so the arithmetic is done by numpy, and the few
+LAPACK routines that only scipy offers run on the calling thread.
 """
 
 import threading
@@ -11,6 +11,8 @@ from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
+
+THREADED_WIDTH = 512
 
 _lock = threading.RLock()  # the limit is global to the process, so limits must nest
 
@@ -24,6 +26,15 @@ def _scipy_pools() -> Any:
     paths = [pool["filepath"] for pool in pools.info()]
     own = [path for path in paths if {"scipy", "scipy.libs"} & set(Path(path).parts[-3:-1])]
     return pools.select(filepath=own)
+
+
+def suit_width(width: int) -> None:
+    """For a process of our own. Narrow rows gain nothing from BLAS threads, which would spin on
+    the cores that a file's reader or a Kafka client needs."""
+    if width < THREADED_WIDTH:
+        from threadpoolctl import threadpool_limits
+
+        threadpool_limits(1, "blas")
 
 
 @contextmanager

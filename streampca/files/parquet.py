@@ -1,7 +1,10 @@
 """Reads Parquet in batches. A struct's fields are named by path, and a vector's values by index."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
 from functools import partial
+from typing import Any
 
 import msgspec
 import polars as pl
@@ -19,7 +22,8 @@ def read(path: str, selection: Selection, advance: Callable[[float], None]) -> I
     import pyarrow.parquet
 
     try:
-        with open(path, "rb") as stream:
+        with ExitStack() as stack:
+            stream = stack.enter_context(pyarrow.OSFile(path))
             file = pyarrow.parquet.ParquetFile(stream, buffer_size=2**18, pre_buffer=False)
             first = next(file.iter_batches(100), None)
             if first is None:
@@ -27,7 +31,7 @@ def read(path: str, selection: Selection, advance: Callable[[float], None]) -> I
             lengths = _vector_lengths(_unnested(pl.DataFrame(first)))
             size = max(BATCH_VALUES // (first.num_columns + sum(lengths.values())), 2000)
             table, done = None, 0
-            for part in file.iter_batches(size):
+            for part in stack.enter_context(closing(_ahead(file.iter_batches(size)))):
                 source, problems = pl.DataFrame(part), Problems()
                 frame = _spread(_unnested(source), lengths, problems)
                 table = table or Table(frame, selection)
@@ -38,6 +42,15 @@ def read(path: str, selection: Selection, advance: Callable[[float], None]) -> I
                 yield batch
     except pyarrow.ArrowException as error:
         raise DataError(f"it is damaged, or not Parquet: {error}") from None
+
+
+def _ahead(parts: Iterator[Any]) -> Generator[Any, None, None]:
+    """Decodes the next part on another thread while this one is used."""
+    with ThreadPoolExecutor(1) as pool:
+        pending = pool.submit(next, parts, None)
+        while (part := pending.result()) is not None:
+            pending = pool.submit(next, parts, None)
+            yield part
 
 
 def _record(frame: pl.DataFrame, row: int) -> bytes:

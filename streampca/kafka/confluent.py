@@ -26,6 +26,7 @@ from streampca.pipeline.batch import Records
 log = logging.getLogger("librdkafka")
 admin: Any = confluent_kafka.admin  # its annotations are incomplete
 
+BACKLOG = 2000
 CONSUMER = {
     "enable.auto.commit": False,
     "auto.offset.reset": "error",
@@ -34,7 +35,7 @@ CONSUMER = {
     "heartbeat.interval.ms": 1000,
     "fetch.wait.max.ms": 50,
     "fetch.queue.backoff.ms": 10,  # the default of a second starves a fast reader
-    "queued.max.messages.kbytes": 32768,
+    "queued.max.messages.kbytes": 65536,
     "topic.metadata.refresh.interval.ms": 10_000,  # to notice added partitions
 }
 PRODUCER = {
@@ -198,7 +199,10 @@ class Consumer:
 
     def poll(self, seconds: float, most: int) -> Records:
         with _translated():
-            messages: list[Any] = self.client.consume(most, seconds)
+            # Waiting gathers a trickle into a round. Behind a backlog it would only idle.
+            messages: list[Any] = self.client.consume(most, 0)
+            if seconds and len(messages) < min(most, BACKLOG):
+                messages += self.client.consume(most - len(messages), seconds)
             if error := next(filter(None, map(Message.error, messages)), None):
                 raise KafkaException(error)
         stamps = list(map(itemgetter(1), map(Message.timestamp, messages)))
@@ -252,6 +256,8 @@ class Producer:
         with _translated():
             self.client = ck.Producer(config)
             if transactional_id:
+                # Unless a connection is up, the next call waits out a half-second timer.
+                self.client.cluster_id(TIMEOUT_SECONDS)
                 self.client.init_transactions(PATIENT_SECONDS)
 
     def _delivered(self, error: KafkaError | None, _: object) -> None:

@@ -113,6 +113,8 @@ class Cluster:
                 (text for text in causes if "Authenticat" in text or "[SSL" in text), None
             ):
                 raise ClusterError(cause) from None
+            if "sasl_mechanism" in self.config and any("disconnected" in text for text in causes):
+                raise Trouble("the broker hangs up, as it does when authentication fails") from None
             raise
         finally:
             logger.removeHandler(heard)

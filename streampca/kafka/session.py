@@ -17,6 +17,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from itertools import groupby, pairwise
 
+from streampca.core.threads import suit_width
 from streampca.kafka import codec, positions
 from streampca.kafka.chunks import Log
 from streampca.kafka.client import Cluster, Commit, Messages
@@ -145,6 +146,7 @@ class Session:
         )
         if checkpoint.monitor:
             self.model.adopt(checkpoint.monitor)
+            suit_width(checkpoint.monitor.parts()[0].learner.width)
 
     def _process(self, polled: Records) -> tuple[list[Messages], list[Batch]]:
         assert self.checkpoint

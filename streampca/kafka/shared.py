@@ -77,7 +77,7 @@ class Shared:
             baseline.learner.options,
             self.monitor.pca.embed(rows),
         )
-        result, weights = watch.see(scorer, baseline.limit.value(scorer), rows, times, len(rows))
+        result, weights = watch.see(scorer, baseline.limit.value(scorer), rows, times)
         rows, weights = of_weight(rows, weights)
         if self.monitor.policy.learn != "none" and len(rows):
             self.history = self.history or History(options, rows.shape[1])

@@ -31,7 +31,8 @@ SAMPLE_BLOCK = 100
 
 def quantile(index: Array, rate: float) -> float:
     """The level that one more score from the same source exceeds with probability `rate`."""
-    return float(np.quantile(index, 1 - rate, method="weibull"))
+    ranks = np.arange(1, len(index) + 1)
+    return float(np.interp((1 - rate) * (len(index) + 1), ranks, np.sort(index)))
 
 
 def smoothed(index: Array, weight: float | None, level: float | None) -> Array:

@@ -1,6 +1,6 @@
 """`Monitor`: scores each row against a streaming PCA before learning it."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from contextlib import nullcontext
 from dataclasses import asdict
 from typing import Any, Self
@@ -20,7 +20,7 @@ from streampca.monitor.limits import RECENT_BLOCKS, Limit, Sample, quantile, smo
 from streampca.monitor.policy import Policy
 from streampca.monitor.watch import Scores, Tally, Watch, judged
 
-BLOCK_VALUES = 2**18
+BLOCK_VALUES = 2**17
 MAX_HELD_BYTES = 2**31
 LOOK_AHEAD = 200
 SETS_THE_LIMIT = ("false_alarm_rate", "limits", "smoothing")
@@ -179,10 +179,7 @@ class Monitor:
         with learner.lock:
             baseline, watch = self.parts()
             while start < rows.shape[0]:
-                # Withheld rows bring a refresh no nearer. Without looking past it, an outage
-                # could be crossed a row at a time.
-                size = min(watch.room, self.room + LOOK_AHEAD) if watch.withholding else self.room
-                span = slice(start, start + size)
+                span = slice(start, start + self._stride(baseline, watch))
                 block = dense(self.pca.embed(rows[span]))
                 if learner.warm:
                     parts.append(
@@ -201,6 +198,17 @@ class Monitor:
         if not learner.warm:
             return learner.warmup - watch.seen
         return watch.room if self.policy.learn == "none" else min(watch.room, learner.room)
+
+    def _stride(self, baseline: Baseline, watch: Watch) -> int:
+        """How many rows to measure at once. The watch stops short of them where it must."""
+        learner = baseline.learner
+        if not learner.warm:
+            return self.room
+        if self.policy.learn == "none":
+            return self._block_rows if baseline.limit.settled else watch.block_room
+        # Withheld rows bring a refresh no nearer. Without looking past it, an outage could be
+        # crossed a row at a time.
+        return min(watch.block_room, learner.room + LOOK_AHEAD * watch.withholding)
 
     def _step(self, baseline: Baseline, watch: Watch, rows: Array, times: Array | None) -> Scores:
         scorer = baseline.scorer()
@@ -317,9 +325,13 @@ class Monitor:
     def _rows(self, X: Any) -> Rows:
         return self.pca.admit(X)[1]
 
-    def _blocks(self, rows: Rows) -> Any:
-        size = max(BLOCK_VALUES // self.parts()[0].learner.width, 256)
-        return (dense(self.pca.embed(rows[span])) for span in spans(rows.shape[0], size))
+    def _blocks(self, rows: Rows) -> Iterator[Array]:
+        pieces = spans(rows.shape[0], self._block_rows)
+        return (dense(self.pca.embed(rows[span])) for span in pieces)
+
+    @property
+    def _block_rows(self) -> int:
+        return max(BLOCK_VALUES // self.parts()[0].learner.width, 256)
 
     def _no_scores(self) -> Scores:
         basis = self.parts()[0].learner.last_basis

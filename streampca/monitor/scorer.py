@@ -52,7 +52,7 @@ class Measured(NamedTuple):
 
 def _squares(matrix: Array) -> Array:
     """Row sums of squares, which stay finite for any row that is accepted."""
-    sums: Array = np.fmin(np.einsum("ij,ij->i", matrix, matrix), LARGEST)
+    sums: Array = np.fmin(np.vecdot(matrix, matrix), LARGEST)
     return sums
 
 
@@ -72,6 +72,7 @@ class Scorer:
         self.moving = len(basis.var) - len(self.constant)
         self.k = int(np.count_nonzero(basis.variances))
         self.axes = np.ascontiguousarray(basis.live_axes.T)
+        self._scaled_axes = self.axes / basis.scale[:, None]
         self.variances = np.where(basis.variances, basis.variances, np.inf)
 
     def state(self, basis: bool) -> State:
@@ -100,27 +101,27 @@ class Scorer:
         basis = self.basis
         centred = basis.centred(rows)
         holed = rows_with_holes(centred)
-        holes = np.isnan(centred) if holed.any() else None
-        moved = np.nan_to_num(centred[:, self.constant]) if len(self.constant) else None
-        centred[:, self.constant] = 0
+        holes, moved = np.isnan(centred) if holed.any() else None, None
+        if len(self.constant):
+            moved = np.nan_to_num(centred[:, self.constant])
+            centred[:, self.constant] = 0
         filled = centred if holes is None else basis.fill(centred.copy())
         with np.errstate(over="ignore", invalid="ignore"):
-            scaled = filled / basis.scale
-            along = scaled @ self.axes
-            t2 = _squares(along / np.sqrt(self.variances))
-            scaled -= along @ self.axes.T
-            spe = _squares(scaled)
-            if self.kind == "mahalanobis":
-                filled = (
-                    self._about_estimate(centred, holed)
-                    if self.estimate or holes is not None
-                    else centred
-                )
-                index = self._mahalanobis(filled, holes)
-            else:
+            along = filled @ self._scaled_axes
+            squares = along * along
+            t2 = np.fmin(squares @ (1 / self.variances), LARGEST)
+            # By difference, which errs by 1e-16 of the row's length: far below any limit.
+            spe = np.square(filled) @ basis.scale**-2.0 - squares @ np.ones(len(self.variances))
+            spe = np.fmin(spe, LARGEST).clip(0)
+            if self.kind != "mahalanobis":
                 index = self._from_both(t2, spe, holes)
-        scores = basis.outputs(along)
-        return Measured(scores, t2, spe, np.fmin(index, LARGEST), filled, holes, moved)
+            else:
+                if self.estimate or holes is not None:
+                    filled = self._about_estimate(centred, holed)
+                index = self._mahalanobis(filled, holes)
+        return Measured(
+            basis.outputs(along), t2, spe, np.fmin(index, LARGEST), filled, holes, moved
+        )
 
     def distance_of_whole(self, row: Array) -> float:
         """The index alone, of one row that has no hole."""

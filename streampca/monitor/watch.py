@@ -103,17 +103,21 @@ class Watch:
         self._jumps = np.zeros(width)
 
     def see(
-        self, scorer: Scorer, limit: float, rows: Array, times: Array | None, room: int
+        self,
+        scorer: Scorer,
+        limit: float,
+        rows: Array,
+        times: Array | None,
+        room: int | None = None,
     ) -> tuple[Scores, Array | None]:
         """Scores the next rows, and gives the weight to learn each with; None for all in full.
 
-        Stops before more than `room` rows could be learned, so it may score fewer than given.
+        Given `room`, it stops before more rows than that could be learned, and at any row where
+        a shift could be accepted. So it may score fewer than it was given.
         """
         measured = scorer.measure(rows)
         index = smoothed(measured.distance, self.policy.smoothing, self.level)
-        if len(rows) > room:
-            withheld = np.argmin(np.append(index / limit > 1, False)) if self.withholding else 0
-            stop = int(withheld) + room
+        if room is not None and (stop := self._reach(index / limit > 1, room)) < len(rows):
             rows, index, measured = rows[:stop], index[:stop], measured.head(stop)
         self.level = float(index[-1]) if self.policy.smoothing else None
         result, contributions = judged(scorer, measured, index / limit, len(self.episodes.names))
@@ -138,6 +142,15 @@ class Watch:
         weights[doubted] = 0
         self.tally.withheld += len(weights) - int(np.count_nonzero(weights))
         return result, None if (weights == 1).all() else weights
+
+    def _reach(self, alarm: Array, room: int) -> int:
+        if self.policy.learn != "normal":
+            return room
+        withheld = int(np.argmin(np.append(alarm, False))) if self.withholding else 0
+        # A run needs an alarm every `gap` rows, so a few cannot make it last.
+        alarms = np.count_nonzero(alarm) + (self.episodes.run.alarms if self.episodes.run else 0)
+        lasts = alarms * (self.policy.gap + 1) >= self.policy.accept_after
+        return min(withheld + room, self._until_acceptance) if lasts else withheld + room
 
     def _fill_block(self, index: Array) -> None:
         self.block, size = np.concatenate([self.block, index]), self.policy.block_rows
@@ -184,10 +197,17 @@ class Watch:
 
     @property
     def room(self) -> int:
-        """Rows until the limit may move or a shift may be accepted."""
+        """Rows that are sure to pass before the limit may move or a shift may be accepted."""
+        return min(self.block_room, self._until_acceptance)
+
+    @property
+    def block_room(self) -> int:
+        return self.policy.block_rows - len(self.block)
+
+    @property
+    def _until_acceptance(self) -> int:
         wait, run = self.policy.accept_after, self.episodes.run
-        left = wait - (self.seen - run.start) % wait if run else wait
-        return min(self.policy.block_rows - len(self.block), left)
+        return wait - (self.seen - run.start) % wait if run else wait
 
     @property
     def persists(self) -> bool:

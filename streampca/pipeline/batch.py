@@ -37,6 +37,8 @@ class Records:
     def __getitem__(self, places: slice | list[int]) -> "Records":
         parts = vars(self).values()
         if isinstance(places, slice):
+            if len(range(len(self))[places]) == len(self):
+                return self
             return Records(*(part[places] for part in parts))
         return Records(*(list(map(part.__getitem__, places)) for part in parts))
 

@@ -10,13 +10,20 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import msgspec
+
 from streampca.core.errors import DataError
 from streampca.core.rows import refusal
 from streampca.pipeline.selection import Census, Selection, as_number, unnamed
 
 MAX_DEPTH = 32
 MAX_PATH = 1000
+CENSUS_BYTES = 2**18
+FEWEST_COUNTED = 50
 INDEX = re.compile(r"(?<=\[)\d+(?=\]$)|(?<=^x)\d+$")
+
+
+_outline = msgspec.json.Decoder(dict[str, msgspec.Raw] | list[msgspec.Raw])
 
 
 def parse(value: bytes) -> dict[str, Any] | list[Any]:
@@ -73,13 +80,29 @@ def number(value: Any, missing_words: set[str]) -> float | None:
     return math.nan if value is None else None
 
 
+def _only(keys: set[str], value: bytes) -> bool:
+    try:
+        found = _outline.decode(value)
+    except (ValueError, RecursionError):
+        return True
+    return isinstance(found, list) or all(
+        bytes(found[key]) == b"null" for key in found.keys() - keys
+    )
+
+
 def census(values: Iterable[bytes], missing_words: set[str]) -> dict[str, Census]:
     seen, numbers, others, examples = Counter[str](), Counter[str](), Counter[str](), {}
-    for value in values:
+    keys: set[str] = set()  # at the top level, those seen with a value
+    spent = 0
+    for count, value in enumerate(values):
         try:
-            document = parse(value)
+            # Past the budget, a record counts only if it has something new to show.
+            if count >= FEWEST_COUNTED and spent > CENSUS_BYTES and _only(keys, value):
+                continue
+            document, spent = parse(value), spent + len(value)
             if isinstance(document, list):
                 document = dict(zip(unnamed(len(document)), document, strict=True))
+            keys.update(key for key, item in document.items() if item is not None)
             leaves = dict(_leaves(document))
             "".join(leaves).encode()  # a name with half a surrogate pair could never be written
         except (DataError, UnicodeError):

@@ -7,6 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
+from streampca.core.threads import suit_width
 from streampca.monitor.monitor import Monitor
 from streampca.monitor.watch import Scores
 from streampca.pipeline import models
@@ -32,6 +33,7 @@ def started(
             if selection.names and not announced:
                 models.start(monitor, selection)
                 models.announce(monitor, selection)
+                suit_width(monitor.parts()[0].learner.width)
                 announced = True
             yield batch
             stats.count(batch)
