@@ -13,8 +13,7 @@ def keep_signs(axes: Array, previous: Array | None) -> Array:
     if previous is not None:
         shared = min(len(axes), len(previous))
         agreement[:shared] = np.vecdot(axes[:shared], previous[:shared])
-    fresh = np.flatnonzero(np.abs(agreement) < TIE)
-    if len(fresh):
+    if len(fresh := (np.abs(agreement) < TIE).nonzero()[0]):
         size = np.abs(axes[fresh])
         # Of loadings that tie, the first decides, so that rounding does not.
         largest = (size >= size.max(axis=1, keepdims=True) * (1 - TIE)).argmax(axis=1)

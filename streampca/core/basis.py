@@ -1,5 +1,6 @@
 """A solved summary. It never changes, so any thread may project on it."""
 
+import math
 import warnings
 from dataclasses import dataclass, fields
 from functools import cached_property
@@ -38,9 +39,9 @@ class Basis:
     covariance: Array | None  # (d, d)
 
     def __post_init__(self) -> None:
-        for value in (*vars(self).values(), *self.mean):
-            if isinstance(value, np.ndarray):
-                value.setflags(write=False)
+        shown = self.var, self.scale, self.components, self.variances, self.singular_values
+        for values in shown if self.covariance is None else (*shown, self.covariance):
+            values.setflags(write=False)
 
     @classmethod
     def of(
@@ -136,9 +137,8 @@ class Basis:
         )
 
     @cached_property
-    def _projection(self) -> tuple[Array, Array]:
-        matrix = np.ascontiguousarray(self.outputs((self.live_axes / self.scale).T))
-        return matrix, self.mean.offset @ matrix
+    def _projection(self) -> Array:
+        return np.ascontiguousarray(self.outputs((self.live_axes / self.scale).T))
 
     @cached_property
     def _filler(self) -> FullModel | FactorModel:
@@ -155,7 +155,7 @@ class Basis:
     @cached_property
     def _offset_matters(self) -> bool:
         """It is below the mean's last digit, so only where that dwarfs a column's spread."""
-        return bool((self.mean.offset**2 > 1e-28 * self.var).any())
+        return bool(np.count_nonzero(self.mean.offset**2 > 1e-28 * self.var))
 
     def fill(self, centred: Array) -> Array:
         """Gives the holes of centred rows their conditional mean, in place."""
@@ -170,24 +170,22 @@ class Basis:
 
     def project_whole(self, rows: Array) -> Array:
         """Scores of one dense row or a block of them; NaN where a row has a hole."""
-        matrix, bias = self._projection
-        scores: Array = (rows - self.mean.origin).dot(matrix)
-        scores -= bias
+        scores: Array = self.centred(rows).dot(self._projection)
         return scores
 
     def project(self, rows: Rows) -> Array:
         """(n, k) scores of (n, d) rows. O(dk) a dense row, O(k) a stored value of a sparse one."""
-        matrix, bias = self._projection
+        matrix = self._projection
         size = max(BLOCK_VALUES // len(matrix), 16)
         if not isinstance(rows, np.ndarray):
-            scores: Array = rows @ matrix - (self.mean.origin @ matrix + bias)
+            scores: Array = rows @ matrix - (self.mean.origin + self.mean.offset) @ matrix
         elif len(rows) <= size:
             scores = self.project_whole(rows)
         else:
-            scores = np.empty((len(rows), len(bias)))
+            scores = np.empty((len(rows), matrix.shape[1]))
             for span in spans(len(rows), size):
                 scores[span] = self.project_whole(rows[span])
-        if np.isnan(scores[:, 0].sum()):
+        if math.isnan(np.add.reduce(scores[:, 0])):
             holed = np.flatnonzero(np.isnan(scores[:, 0]))
             for span in spans(len(holed), size):
                 scores[holed[span]] = self.fill(self.centred(rows[holed[span]])) @ matrix

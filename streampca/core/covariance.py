@@ -1,5 +1,6 @@
 """The exact summary: a running mean and scatter matrix. O(d^2) memory, and O(d^2) time per row."""
 
+import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -60,7 +61,7 @@ class Covariance:
         by_column = rows.strides[0] < rows.strides[1]
         update = np.empty((len(rows) + 1, rows.shape[1]), order="F" if by_column else "C")
         mean = self.mean.absorb(rows, weights, update)
-        if np.isnan(mean.offset.sum()):
+        if math.isnan(mean.offset.dot(mean.offset)):
             return False
         self.scatter += update.T @ update  # numpy calls syrk for this
         self.mean = mean
@@ -98,7 +99,7 @@ class Covariance:
     def solve(self, options: Options, wanted: int | float | None) -> Spectrum:
         mean, covariance = self.moments(options.ddof)
         var, scale = column_scales(mean, covariance.diagonal(), options.standardize)
-        if not var.all():
+        if np.count_nonzero(var) < len(var):
             covariance[var == 0] = covariance[:, var == 0] = 0
         matrix = covariance / np.outer(scale, scale) if options.standardize else covariance
         count = wanted if isinstance(wanted, int) else len(var)

@@ -1,7 +1,7 @@
 """`StreamingPCA`: the public face of a learner, with names, frames and saving."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, fields
 from typing import Any, ClassVar, Self
 
@@ -16,6 +16,7 @@ from streampca.core.learner import Learner, padded
 from streampca.core.options import Options
 from streampca.core.rows import Array, Rows, check_weights, take
 from streampca.core.storage import PathLike, State
+from streampca.core.threads import for_width
 
 
 class StreamingPCA(Learned):
@@ -102,7 +103,9 @@ class StreamingPCA(Learned):
 
     def partial_fit(self, X: Any, y: object = None, sample_weight: Any = None) -> Self:
         """Learns (n, d) rows, from one up. Weights are frequencies. Nothing is solved yet."""
-        if self.learner or not _is_empty_list(X):
+        if not self.learner and _is_empty_list(X):
+            return self
+        with self.threads():
             learner, rows, weights = self.admit(X, sample_weight)
             with learner.lock:
                 for span, block in self._embedded(rows):
@@ -140,8 +143,9 @@ class StreamingPCA(Learned):
 
     def transform_then_learn(self, X: Any) -> Any:
         """(n, k) scores, each on the basis of the last refresh before its row."""
-        learner, rows, _ = self.admit(X)
-        return self._scores(X, rows, learner.project_then_learn, learner.last_basis)
+        with self.threads():
+            learner, rows, _ = self.admit(X)
+            return self._scores(X, rows, learner.project_then_learn, learner.last_basis)
 
     def learn_one(self, x: Any) -> None:
         """Learns one row: a dict, or d numbers."""
@@ -241,6 +245,9 @@ class StreamingPCA(Learned):
         rows = self.checked(features.rows(X))
         weights = check_weights(sample_weight, rows.shape[0])
         return self.learner or self.start(features), rows, weights
+
+    def threads(self) -> AbstractContextManager[None]:
+        return for_width(self.learner.width if self.learner else 0)
 
     def embed(self, rows: Rows) -> Rows:
         """Checked rows as the learner sees them."""

@@ -7,12 +7,14 @@ here called the bridge.
 """
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from streampca.core.rows import Array
 from streampca.core.storage import State, array, number
+
+Weight = TypeVar("Weight", float, Array)
 
 
 class Mean(NamedTuple):
@@ -67,6 +69,7 @@ class Mean(NamedTuple):
         return mean
 
 
-def degrees_of_freedom(weight: Array | float, ddof: int) -> Array:
-    """`weight - ddof`; the weight itself where that leaves nothing to divide by."""
-    return np.where(weight > ddof * (1 + 1e-9), weight - ddof, np.where(weight > 0, weight, 1.0))
+def degrees_of_freedom(weight: Weight, ddof: int) -> Weight:
+    """`weight - ddof`; the weight itself where that leaves nothing to divide by, or else 1."""
+    freedom: Weight = weight - ddof * (weight > ddof * (1 + 1e-9)) + (weight <= 0)
+    return freedom

@@ -59,8 +59,9 @@ def by_eigh(matrix: Array, count: int) -> tuple[Array, Array]:
     if found is None and width >= max(SUBSET_WIDTH, 8 * count):
         found = _subset(matrix, count)
     values, vectors = found or np.linalg.eigh(matrix)
-    values = values[::-1]
-    return np.where(values > null_level(width) * values[0], values, 0.0), vectors.T[::-1]
+    if values[0] <= (null := null_level(width) * values[-1]):
+        values[values <= null] = 0
+    return values[::-1], vectors.T[::-1]
 
 
 def _subset(matrix: Array, count: int) -> tuple[Array, Array] | None:

@@ -176,7 +176,7 @@ class Monitor:
         if times is not None and (times := np.asarray(times, float)).shape != rows.shape[:1]:
             raise DataError(f"times has shape {times.shape}, for {rows.shape[0]} rows")
         start, parts = 0, []
-        with learner.lock:
+        with learner.lock, self.pca.threads():
             baseline, watch = self.parts()
             while start < rows.shape[0]:
                 span = slice(start, start + self._stride(baseline, watch))

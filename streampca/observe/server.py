@@ -4,6 +4,7 @@ import ipaddress
 import logging
 import mimetypes
 import socket
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -41,7 +42,8 @@ class _Server(ThreadingHTTPServer):
         ProcessCollector(registry=self.registry)
 
     def handle_error(self, *_: Any) -> None:
-        log.debug("a request failed", exc_info=True)
+        if not isinstance(error := sys.exception(), OSError):  # a reader that leaves is no news
+            log.warning(f"a request failed: {error!r}")
 
 
 def _is_loopback(host: str) -> bool:

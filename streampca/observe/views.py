@@ -8,6 +8,7 @@ import numpy as np
 
 from streampca.core.basis import Basis
 from streampca.core.rows import Array
+from streampca.pipeline.models import shown_names
 from streampca.pipeline.stats import Stats
 
 CHARTED_COMPONENTS = 60
@@ -44,8 +45,7 @@ def live_view(stats: Stats) -> dict[str, Any]:
     traces, monitor, model = list(stats.traces), stats.monitor, None
     learner = monitor and monitor.pca.learner
     if monitor and learner and (basis := learner.last_basis):
-        names = [str(name) for name in (monitor.pca.features and monitor.pca.features.names) or ()]
-        model = model_view(basis, names, basis.variance_ratios)
+        model = model_view(basis, shown_names(monitor.pca), basis.variance_ratios)
         model |= {"solved": learner.solved_at, "drift": monitor.drift_, "warming": not learner.warm}
     points = [point for trace in traces[-SHOWN_POINTS // 8 :] for point in trace.points.tolist()]
     episodes = sorted(

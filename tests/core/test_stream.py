@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.datasets import load_digits
+from threadpoolctl import threadpool_info
 
 from streampca import NotFittedError, StreamingPCA
 from tests.oracle import Batch, assert_close_up_to_sign, assert_is_pca, correlated
@@ -91,6 +92,13 @@ def test_readers_see_one_whole_basis_while_a_thread_learns(verb):
         assert_allclose(basis.project(rows[:1]), -(2**0.5) * seen.mean() / seen.std(ddof=1))
         assert -2.5 < pca.transform(rows[:1]).item() < -1.4
     assert pca.n_samples_seen_ == 20_000
+
+
+def test_blas_threads_are_left_as_they_were():
+    before, pca = threadpool_info(), StreamingPCA(3)
+    for width in (50, 130):  # each takes its own way around a thread pool
+        pca.fit(correlated(2000, width)).transform_then_learn(correlated(2000, width))
+    assert threadpool_info() == before
 
 
 def test_memory_is_flat_over_ten_million_rows():
