@@ -129,7 +129,8 @@ def live(broker: Broker, source: str, sink: str, *flags: object) -> Iterator[Any
         try:
             yield worker
         finally:
-            worker.kill()
+            if worker.poll() is None:
+                worker.kill()
 
 
 def latency() -> None:

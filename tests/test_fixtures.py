@@ -1,5 +1,6 @@
 """What any release stored opens in this one, and goes on as it would have."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -7,8 +8,11 @@ import pytest
 from numpy.testing import assert_allclose
 
 from streampca import Monitor, StreamingPCA
-from streampca.core.storage import VERSION
-from tests.fixtures.make import KINDS, advance
+from streampca.core.storage import VERSION, load
+from streampca.kafka.published import Published
+from streampca.kafka.state import Checkpoint
+from tests.fixtures.make import IRIS, KINDS, advance, kafka_job
+from tests.oracle import Batch, assert_is_pca
 
 versions = pytest.mark.parametrize(
     "folder", [Path(__file__).parent / f"fixtures/format{v + 1}" for v in range(VERSION)]
@@ -22,3 +26,28 @@ def test_saved_models(folder, kind):
     assert_allclose(
         advance(model, KINDS[kind][1][105:]), np.load(folder / "expected.npz")[kind], atol=1e-7
     )
+
+
+@versions
+def test_kafka_state(folder):
+    checkpoint = Checkpoint.loads((folder / "kafka-checkpoint.npz").read_bytes(), kafka_job())
+    checkpoint.fold((folder / "kafka-delta.npz").read_bytes(), kafka_job())
+    assert checkpoint.covered == {0: 150}
+    assert_is_pca(checkpoint.monitor.refresh().pca, Batch(IRIS, standardize=True))
+    assert_is_pca(load(folder / "kafka-model.npz", Published), Batch(IRIS[:100], standardize=True))
+
+
+@versions
+def test_a_published_model_by_the_documented_format(folder):
+    stored = np.load(folder / "kafka-model.npz")
+    header = json.loads(
+        stored["header"].tobytes(),
+        object_hook=lambda v: stored[v["$array"]] if "$array" in v else v,
+    )
+    basis, scores = header["basis"], np.array([[1.0, -2.0]])
+    rows = (
+        scores @ basis["components"] * basis["scale"]
+        + basis["mean"]["origin"]
+        + basis["mean"]["offset"]
+    )
+    assert_allclose(rows, load(folder / "kafka-model.npz", Published).inverse_transform(scores))

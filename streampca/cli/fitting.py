@@ -34,7 +34,8 @@ class Fitting(ExitStack):
     ) -> None:
         super().__init__()
         jobs.check_files([*paths, scores or ""])
-        sinks.check_outputs(paths, [scores, report, settings.save, settings.rejects])
+        rejects = sinks.rejects_path(scores, settings.rejects)
+        sinks.check_outputs(paths, [scores, report, settings.save, rejects])
         self.paths, self.settings, self.scores, self.report, self.color = (
             paths,
             settings,

@@ -27,23 +27,23 @@ def command(source: str, sink: str, settings: Settings) -> None:
       streampca run kafka://localhost:9092/sensors kafka://localhost:9092/scores --port 8000
     """
     from streampca.cli import jobs
-    from streampca.files.sinks import check_outputs
+    from streampca.files.sinks import check_outputs, rejects_path
     from streampca.pipeline.stats import Stats
 
     stop, monitor = jobs.stop_on_signal(), jobs.monitor_for(settings)
-    inputs, outputs = (
-        [place for place in places if not jobs.is_kafka(place)] for places in ([source], [sink])
-    )
+    inputs = [] if jobs.is_kafka(source) else [source]
+    output = None if jobs.is_kafka(sink) else sink
+    outputs = [output, rejects_path(output, settings.rejects)]
     # Only --save may replace the model that the run began from.
-    check_outputs([*inputs, settings.model], [*outputs, settings.rejects])
-    check_outputs(inputs, [*outputs, settings.rejects, settings.save])
+    check_outputs([*inputs, settings.model], outputs)
+    check_outputs(inputs, [*outputs, settings.save])
     stats = Stats(" \u2192 ".join(place.rpartition("/")[2] for place in (source, sink)))
     with ExitStack() as stack:
         if settings.port is not None:
             from streampca.observe.server import serve
 
             stack.enter_context(serve(stats, settings.host, settings.port))
-        if not inputs and not outputs:
+        if not inputs and not output:
             from streampca.kafka.worker import run_between
 
             run_between(source, sink, settings, monitor, stats, stop)

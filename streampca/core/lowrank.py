@@ -13,6 +13,7 @@ When standardizing, the sketch stays in the rows' units, and only the choice of 
 in the scales known at the time. Means, column variances and the total variance are exact.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -138,17 +139,13 @@ class LowRank:
         return np.divide(1.0, squares, out=np.zeros(len(squares)), where=moves)
 
     def _cut(self, stacked: Array, mean: Mean, squares: Array, missed: float = 0.0) -> None:
-        """Makes `stacked` the sketch, cut to size. Nothing changes if the decomposition fails."""
+        """Makes `stacked` the sketch, cut to size. If that fails it stays whole, for next time."""
         cut = 0.0
         if len(stacked) > self.rank:
             seen = stacked * np.sqrt(self._metric(squares)) if self.standardize else stacked
-            values, vectors = _left_singular(seen, self.rank)
-            cut = values[self.rank] if len(values) > self.rank else 0.0
-            values, vectors = values[: self.rank], vectors[:, : self.rank]
-            tail = slice(self.rank - self.rank // 5, None)
-            if cut:
-                vectors[:, tail] *= np.sqrt(1 - cut / values[tail])
-            stacked = vectors.T @ stacked
+            with suppress(np.linalg.LinAlgError):
+                directions, cut = _kept(seen, self.rank)
+                stacked = directions.T @ stacked
         self.lost = self.lost + (cut + missed) * (squares if self.standardize else 1.0)
         self.sketch, self.mean, self.squares = stacked, mean, squares
 
@@ -194,6 +191,15 @@ class LowRank:
         total = float((var / scale**2).sum())
         bound = min((self.lost * gain**2).max(), max(total - values.sum(), 0.0))
         return Spectrum(self.mean, var, scale, values, axes, total, None, float(bound))
+
+
+def _kept(matrix: Array, rank: int) -> tuple[Array, float]:
+    """The top left singular vectors, the last fifth shrunk; and the largest squared value cut."""
+    values, vectors = _left_singular(matrix, rank)
+    cut, tail = values[rank] if len(values) > rank else 0.0, slice(rank - rank // 5, rank)
+    if cut:
+        vectors[:, tail] *= np.sqrt(1 - cut / values[tail])
+    return vectors[:, :rank], cut
 
 
 def _left_singular(matrix: Array, count: int) -> tuple[Array, Array]:

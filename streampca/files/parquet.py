@@ -40,8 +40,8 @@ def read(path: str, selection: Selection, advance: Callable[[float], None]) -> I
                 done += frame.height
                 advance(done / file.metadata.num_rows)
                 yield batch
-    except pyarrow.ArrowException as error:
-        raise DataError(f"it is damaged, or not Parquet: {error}") from None
+    except (pyarrow.ArrowException, OSError, UnicodeError) as error:
+        raise DataError(f"it is damaged, or not Parquet: {' '.join(str(error).split())}") from None
 
 
 def _ahead(parts: Iterator[Any]) -> Generator[Any, None, None]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain
 from pathlib import Path
+from tokenize import TokenError
 
 import numpy as np
 
@@ -126,7 +127,7 @@ def _npy(path: str, selection: Selection, advance: Advance) -> Iterator[Batch]:
     def mapped() -> Array:
         try:
             array = np.lib.format.open_memmap(path, mode="r")
-        except (ValueError, EOFError) as error:
+        except (ValueError, EOFError, SyntaxError, TypeError, TokenError) as error:
             raise DataError(f"it is damaged, or not an array of numbers: {error}") from None
         if array.ndim not in (1, 2) or array.dtype.kind not in "biuf":
             raise DataError(

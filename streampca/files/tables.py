@@ -1,6 +1,7 @@
 """A polars frame to rows and carried fields, for CSV and Parquet alike."""
 
 from collections.abc import Callable
+from itertools import compress
 
 import numpy as np
 import polars as pl
@@ -82,7 +83,7 @@ class Table:
 
     def _from_text(self, features: pl.DataFrame, problems: Problems) -> Array:
         is_text = np.array([kind == pl.String for kind in features.dtypes])
-        text = np.array(features.columns)[is_text].tolist()
+        text = list(compress(features.columns, is_text))
         cells, missing = _cells(features, text), self.selection.missing_words
         if not self.decimal:  # a first decimal may come after thousands of whole numbers
             self.decimal = numbers.decimal_mark(

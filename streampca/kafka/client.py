@@ -43,7 +43,7 @@ class Consumer(Protocol):
     owned: list[int]
     changes: int  # counts assignments and revocations
     # Captured at assignment. After an eviction the live one can be blank, and that is not fenced.
-    membership: Any
+    membership: Any  # None while out of the group
 
     def join(self) -> None: ...
 

@@ -166,7 +166,7 @@ class Consumer:
             client.assign(self._places(dict.fromkeys(self.owned, ck.OFFSET_END)))  # until `seek`
 
         def revoked(*_: object) -> None:
-            self.owned, self.changes = [], self.changes + 1
+            self.owned, self.membership, self.changes = [], None, self.changes + 1
 
         self.joined = True
         self.client.subscribe([self.topic], on_assign=assigned, on_revoke=revoked, on_lost=revoked)

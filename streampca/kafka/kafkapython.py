@@ -193,7 +193,7 @@ class Consumer(kafka.ConsumerRebalanceListener):  # type: ignore[misc]
         self.owned, self.changes = sorted(place.partition for place in places), self.changes + 1
 
     def on_partitions_revoked(self, revoked: Iterable[Any]) -> None:
-        self.owned, self.changes = [], self.changes + 1
+        self.owned, self.membership, self.changes = [], None, self.changes + 1
         # 3.0.13 never finishes a rejoin that new metadata began if a poll times out midway.
         self.client._coordinator.request_rejoin()
 

@@ -7,6 +7,7 @@ partition reads them back.
 import copy
 import hashlib
 import logging
+import sys
 from contextlib import closing
 from dataclasses import fields
 
@@ -40,7 +41,7 @@ def most_keys(job: Job, template: Monitor) -> int:
 
 
 class PerKey:
-    round_records = 2**62
+    round_records = sys.maxsize
 
     def __init__(self, job: Job, cluster: Cluster, owned: list[int], stats: Stats) -> None:
         self.job, self.stats, self.topic = job, stats, job.topic("keys")

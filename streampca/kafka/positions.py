@@ -6,8 +6,10 @@ A new owner reads from the smaller, learns from L and emits from E.
 """
 
 import logging
-from collections.abc import Iterable
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 from streampca.kafka.client import Cluster, ClusterError, Commit, Consumer, Trouble
 from streampca.kafka.job import Job
@@ -23,6 +25,18 @@ class Position:
     emitted: int
     learned: int
     read: int
+
+    def pieces(self, offsets: list[int], horizon: int) -> Iterator[tuple[slice, bool, bool]]:
+        """Cuts the next records at both positions: each span, whether to emit, whether to learn."""
+        inner = (edge for edge in (self.emitted, self.learned) if self.read < edge < horizon)
+        for start, stop in pairwise(sorted({self.read, *inner, max(horizon, self.read)})):
+            span = slice(bisect_left(offsets, start), bisect_left(offsets, stop))
+            if span.start < span.stop:
+                yield span, start >= self.emitted, start >= self.learned
+
+    def advance(self, offset: int) -> None:
+        self.read = max(self.read, offset)
+        self.emitted = max(self.emitted, self.read)
 
     def commit(self) -> Commit:
         return Commit(self.emitted, f"{LABEL}{self.learned}")

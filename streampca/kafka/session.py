@@ -11,11 +11,11 @@ in memory is dropped and rebuilt from what is committed. Any error ends the sess
 
 import logging
 import os
+import sys
 import time
-from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
-from itertools import groupby, pairwise
+from itertools import groupby
 
 from streampca.core.threads import suit_width
 from streampca.kafka import codec, positions
@@ -26,6 +26,7 @@ from streampca.kafka.leader import Leader
 from streampca.kafka.perkey import PerKey
 from streampca.kafka.shared import Shared
 from streampca.kafka.state import Checkpoint
+from streampca.monitor.watch import Scores
 from streampca.pipeline import models
 from streampca.pipeline.batch import Batch, Records
 from streampca.pipeline.stats import Stats
@@ -69,10 +70,10 @@ class Session:
 
     def turn(self, flush: bool) -> None:
         """One round. `flush` stores what has been learned even if that is not due."""
-        ready = self.positions and self.checkpoint and self.checkpoint.final
-        most = min(self.model.round_records, ROUND_RECORDS) if ready else ROUND_RECORDS
-        records = self.consumer.poll(POLL_SECONDS, most)
-        started, was_final = time.perf_counter(), bool(self.checkpoint and self.checkpoint.final)
+        was_final = bool(self.checkpoint and self.checkpoint.final)
+        most = self.model.round_records if self.positions and was_final else sys.maxsize
+        records = self.consumer.poll(POLL_SECONDS, min(most, ROUND_RECORDS))
+        started = time.perf_counter()
         if self.consumer.changes != self.changes:
             self._rebuild()
             return
@@ -104,17 +105,15 @@ class Session:
     def _rebuild(self) -> None:
         job, owned = self.job, self.consumer.owned
         self.changes, self.positions, self.committed = self.consumer.changes, {}, {}
-        self.stats.lag, self.stats.ready = 0, True
+        self.stats.lag, self.stats.ready = 0, self.consumer.membership is not None
         self._resign()
         if not owned:
             return
         # This waits out the last owners' transactions, so the state read next is theirs in full.
         positions.committed(self.consumer, owned)
         self._follow(self.checkpoints.read_to_end())
-        log.info(
-            "working on partitions "
-            f"{', '.join(map(str, owned))}{' as the leader' if 0 in owned else ''}"
-        )
+        role = " as the leader" if 0 in owned else ""
+        log.info(f"working on partitions {', '.join(map(str, owned))}{role}")
         if self.checkpoint:
             self._start_reading()
         if 0 in owned:
@@ -129,88 +128,57 @@ class Session:
     def _start_reading(self) -> None:
         job, checkpoint, owned = self.job, self.checkpoint, self.consumer.owned
         assert checkpoint
-        self.positions = positions.restore(
-            job, self.cluster, checkpoint, positions.committed(self.consumer, owned), owned
-        )
-        self.consumer.seek(
-            {partition: position.read for partition, position in self.positions.items()}
-        )
+        commits = positions.committed(self.consumer, owned)
+        self.positions = positions.restore(job, self.cluster, checkpoint, commits, owned)
+        self.consumer.seek({partition: at.read for partition, at in self.positions.items()})
         selection = models.selection_for(job.settings, job.template)
         selection.names = checkpoint.names
         self.decoder = codec.RecordDecoder(selection, job.properties)
-        per_key = job.settings.per_key
-        self.model = (
-            PerKey(job, self.cluster, owned, self.stats)
-            if per_key
-            else Shared(job, self.id, self.stats)
-        )
+        if job.settings.per_key:
+            self.model: PerKey | Shared = PerKey(job, self.cluster, owned, self.stats)
+        else:
+            self.model = Shared(job, self.id, self.stats)
         if checkpoint.monitor:
             self.model.adopt(checkpoint.monitor)
             suit_width(checkpoint.monitor.parts()[0].learner.width)
 
-    def _process(self, polled: Records) -> tuple[list[Messages], list[Batch]]:
+    def _horizon(self, partition: int) -> int:
+        """During the warm-up, only what the leader has sampled may be emitted."""
         assert self.checkpoint
-        outbox, batches, job = [], [], self.job
-        horizon = None if self.checkpoint.final else self.checkpoint.sampled
-        for whole in by_partition(polled):
-            partition = whole.partitions[0]
+        return sys.maxsize if self.checkpoint.final else self.checkpoint.sampled.get(partition, 0)
+
+    def _process(self, polled: Records) -> tuple[list[Messages], list[Batch]]:
+        outbox, batches = list[Messages](), list[Batch]()
+        for records in by_partition(polled):
+            partition = records.partitions[0]
             position = self.positions[partition]
-            end = whole.offsets[-1] + 1 if horizon is None else horizon.get(partition, 0)
-            edges = sorted(
-                {
-                    position.read,
-                    end,
-                    *(
-                        min(max(o, position.read), end)
-                        for o in (position.emitted, position.learned)
-                    ),
-                }
-            )
-            for start, stop in pairwise(edges) if end > position.read else ():
-                records = whole[
-                    bisect_left(whole.offsets, start) : bisect_left(whole.offsets, stop)
-                ]
-                batch = self.decoder.decode(records)
-                result = (
-                    self.model.score(batch, learn=start >= position.learned) if len(batch) else None
-                )
-                if start < position.emitted:
-                    continue
-                batches.append(batch)
-                if result:
-                    self.stats.trace(result)
-                    outbox.append(
-                        codec.outputs(
-                            job.sink, self.sink_partitions, batch, result, self.checkpoint.names
-                        )
-                    )
-                if batch.rejects:
-                    outbox.append(
-                        codec.rejected(job.topic("rejected"), job.source, records, batch.rejects)
-                    )
-        reached = self.consumer.positions()
-        for partition, position in self.positions.items():
-            offset = reached.get(partition, 0)
-            position.read = max(
-                position.read, offset if horizon is None else min(offset, horizon.get(partition, 0))
-            )
-            position.emitted = max(position.emitted, position.read)
+            for span, emit, learn in position.pieces(records.offsets, self._horizon(partition)):
+                batch = self.decoder.decode(piece := records[span])
+                result = self.model.score(batch, learn) if len(batch) else None
+                if emit:
+                    batches.append(batch)
+                    outbox += self._messages(piece, batch, result)
+        for partition, offset in self.consumer.positions().items():
+            self.positions[partition].advance(min(offset, self._horizon(partition)))
         return outbox, batches
 
+    def _messages(
+        self, records: Records, batch: Batch, result: Scores | None
+    ) -> Iterator[Messages]:
+        job, names = self.job, self.decoder.selection.names
+        if result:
+            self.stats.trace(result)
+            yield codec.outputs(job.sink, self.sink_partitions, batch, result, names)
+        if batch.rejects:
+            yield codec.rejected(job.topic("rejected"), job.source, records, batch.rejects)
+
     def _store(self, flush: bool) -> list[Messages]:
-        behind = {
-            p: position
-            for p, position in self.positions.items()
-            if position.read > position.learned
-        }
-        if not behind or not (flush or self.model.due):
+        starts = {p: at.learned for p, at in self.positions.items() if at.read > at.learned}
+        if not starts or not (flush or self.model.due):
             return []
-        starts = {partition: position.learned for partition, position in behind.items()}
-        for position in behind.values():
-            position.learned = position.read
-        return self.model.store(
-            starts, {partition: position.read for partition, position in behind.items()}
-        )
+        for partition in starts:
+            self.positions[partition].learned = self.positions[partition].read
+        return self.model.store(starts, {p: self.positions[p].read for p in starts})
 
     def _commit(self, outbox: list[Messages]) -> None:
         offsets = {partition: position.commit() for partition, position in self.positions.items()}
@@ -227,17 +195,10 @@ class Session:
         self.committed = offsets
 
     def _report(self, batches: list[Batch], started: float) -> None:
-        ends, now = self.consumer.ends(), time.time()
-        self.stats.lag = sum(
-            max(ends.get(p, 0) - position.read, 0) for p, position in self.positions.items()
-        )
+        stats, ends = self.stats, self.consumer.ends()
+        stats.lag = sum(max(ends.get(p, 0) - at.read, 0) for p, at in self.positions.items())
         for batch in batches:
-            self.stats.count(batch)
-            if batch.envelopes:
-                stamps = batch.envelopes.timestamps[:: len(batch) // 16 + 1]
-                for stamp in stamps:
-                    self.stats.latency_seconds.observe(
-                        max(now - stamp / 1000, 0), len(batch) // len(stamps)
-                    )
+            stats.count(batch)
+            stats.time_delivery(batch)
         if batches:
-            self.stats.batch_seconds.observe(time.perf_counter() - started)
+            stats.batch_seconds.observe(time.perf_counter() - started)

@@ -1,5 +1,6 @@
 """A worker's side of the shared basis: it scores on the published model, learns into a delta."""
 
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -46,7 +47,7 @@ class Shared:
     def round_records(self) -> int:
         """While the model knows little, rounds are short, so that it learns before scoring much."""
         return (
-            2**62
+            sys.maxsize
             if self.job.settings.learn == "none"
             else max(self.monitor.pca.n_samples_seen_, 500)
         )

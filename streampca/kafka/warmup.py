@@ -1,6 +1,7 @@
 """The leader's first work: it samples every partition for the features and the warm-up rows."""
 
 import copy
+import math
 import time
 
 import numpy as np
@@ -8,7 +9,8 @@ import numpy as np
 from streampca.kafka.client import TIMEOUT_SECONDS, Cluster, Trouble
 from streampca.kafka.codec import RecordDecoder
 from streampca.kafka.job import Job
-from streampca.kafka.state import Checkpoint
+from streampca.kafka.state import Checkpoint, Offsets
+from streampca.monitor.monitor import Monitor
 from streampca.pipeline import models
 from streampca.pipeline.batch import Records
 from streampca.pipeline.selection import SAMPLE_RECORDS
@@ -31,35 +33,43 @@ class Sampler:
         """Takes in what has arrived, if it is time to, and says whether there was anything."""
         if time.monotonic() < self.next_look:
             return False
-        source, selection = self.job.source, self.decoder.selection
-        partitions = range(self.cluster.partitions(source))
-        ends, firsts = (
-            self.cluster.offsets(source, partitions, edge) for edge in ("stable", "start")
-        )
-        sampled = checkpoint.sampled = {
-            p: max(checkpoint.sampled.get(p, 0), firsts[p]) for p in partitions
-        }
-        # Shortest first, so that what they cannot give is asked of the longer ones.
-        waiting = sorted(
-            (p for p in partitions if ends[p] > sampled[p]), key=lambda p: ends[p] - sampled[p]
-        )
-        few = sum(ends[p] - sampled[p] for p in waiting) < SAMPLE_RECORDS
-        self.next_look = time.monotonic() + (GATHER_SECONDS * few if waiting else 0.2)
-        if not checkpoint.names and not (self.job.settings.model and selection.names):
-            if not waiting or (few and not self.waited):
-                self.waited |= bool(waiting)
+        ends, selection = self._waiting(checkpoint), self.decoder.selection
+        few = sum(end - checkpoint.sampled[p] for p, end in ends.items()) < SAMPLE_RECORDS
+        self.next_look = time.monotonic() + (GATHER_SECONDS * few if ends else 0.2)
+        if not selection.names:
+            if not ends or (few and not self.waited):
+                self.waited |= bool(ends)
                 return False
-            sample: list[Records] = []
-            for left, partition in zip(range(len(waiting), 0, -1), waiting, strict=True):
-                share = -(-(SAMPLE_RECORDS - sum(map(len, sample))) // left)
-                sample.append(self._read(partition, sampled[partition], ends[partition], share)[0])
-            self.decoder.settle(Records.joined(sample))
+            self._choose_features(checkpoint, ends)
         if selection.names and not checkpoint.names:
             self._start(checkpoint)
-        if not checkpoint.final:
-            self._learn(checkpoint, {partition: ends[partition] for partition in waiting})
-        checkpoint.covered = dict(sampled)
-        return checkpoint.final or bool(waiting)
+        if checkpoint.monitor and not checkpoint.final:
+            self._learn(checkpoint, checkpoint.monitor, ends)
+        checkpoint.covered = dict(checkpoint.sampled)
+        return checkpoint.final or bool(ends)
+
+    def _waiting(self, checkpoint: Checkpoint) -> Offsets:
+        """The ends of partitions with more to sample. The shortest come first, so that what they
+        cannot give is asked of the longer ones."""
+        source = self.job.source
+        partitions = range(self.cluster.partitions(source))
+        ends = self.cluster.offsets(source, partitions, "stable")
+        for partition, first in self.cluster.offsets(source, partitions, "start").items():
+            checkpoint.sampled[partition] = max(checkpoint.sampled.get(partition, 0), first)
+        left = {p: ends[p] - checkpoint.sampled[p] for p in partitions}
+        return {p: ends[p] for p in sorted(left, key=left.__getitem__) if left[p] > 0}
+
+    def _choose_features(self, checkpoint: Checkpoint, ends: Offsets) -> None:
+        sample, stops = list[Records](), {}
+        for done, (partition, end) in enumerate(ends.items()):
+            share = math.ceil((SAMPLE_RECORDS - sum(map(len, sample))) / (len(ends) - done))
+            records, stops[partition] = self._read(
+                partition, checkpoint.sampled[partition], end, share
+            )
+            sample.append(records)
+        self.decoder.settle(Records.joined(sample))
+        if not self.decoder.selection.names:  # nothing numeric: the workers reject all of these
+            checkpoint.sampled |= stops
 
     def _start(self, checkpoint: Checkpoint) -> None:
         selection, monitor = self.decoder.selection, copy.deepcopy(self.job.template)
@@ -68,23 +78,19 @@ class Sampler:
         checkpoint.names, checkpoint.monitor = selection.names, monitor
         checkpoint.final = self.job.settings.per_key or monitor.parts()[0].learner.warm
 
-    def _learn(self, checkpoint: Checkpoint, ends: dict[int, int]) -> None:
-        """With no features yet, this only moves on, and the workers reject what it passed."""
-        monitor, parts = checkpoint.monitor, []
-        room = monitor.room if monitor else 0
-        for left, (partition, end) in zip(range(len(ends), 0, -1), ends.items(), strict=True):
+    def _learn(self, checkpoint: Checkpoint, monitor: Monitor, ends: Offsets) -> None:
+        room, parts = monitor.room, []
+        for done, (partition, end) in enumerate(ends.items()):
             records, stop = self._read(
                 partition, checkpoint.sampled[partition], end, SAMPLE_RECORDS
             )
-            if monitor:
-                batch, share = self.decoder.decode(records), -(-room // left)
-                if len(batch) > share:
-                    assert batch.envelopes
-                    stop = batch.envelopes.offsets[share]
-                parts.append(batch.rows[:share])
-                room -= len(parts[-1])
+            batch, share = self.decoder.decode(records), math.ceil(room / (len(ends) - done))
+            if batch.envelopes and len(batch) > share:
+                stop = batch.envelopes.offsets[share]
             checkpoint.sampled[partition] = stop
-        if monitor and any(map(len, parts)):
+            parts.append(batch.rows[:share])
+            room -= len(parts[-1])
+        if any(map(len, parts)):
             monitor.score_then_learn(np.concatenate(parts))
             checkpoint.final = monitor.refresh().parts()[0].learner.warm
 

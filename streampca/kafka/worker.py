@@ -5,7 +5,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import TypeVar
 
 from streampca.core.errors import DataError, SettingError
@@ -89,7 +89,8 @@ class Worker:
 
     def run(self) -> None:
         with _watchdog(self.stats):
-            self._persist(self._work)
+            with suppress(Trouble):  # it was asked to stop, and has nothing that it must finish
+                self._persist(self._work)
             if self.job.settings.save:
                 self._persist(self._group_model).save(self.job.settings.save)
 

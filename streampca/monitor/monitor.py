@@ -114,14 +114,7 @@ class Monitor:
             self.pca.merge(other.pca)
             return self
         mine, theirs = self.parts()[0], other.parts()[0]
-        alike = all(
-            getattr(self.policy, name) == getattr(other.policy, name) for name in SETS_THE_LIMIT
-        )
-        alike = (
-            alike
-            and mine.scorer().kind == theirs.scorer().kind
-            and not (mine.imputed or theirs.imputed)
-        )
+        alike = self._index(mine) == other._index(theirs) and not (mine.imputed or theirs.imputed)
         self.pca.merge(other.pca)
         self._parts = None
         if alike:
@@ -129,14 +122,16 @@ class Monitor:
             self.parts()[0].limit = Limit(both[:: -(-len(both) // RECENT_BLOCKS) or 1])
         return self
 
+    def _index(self, baseline: Baseline) -> list[object]:
+        return [baseline.scorer().kind, *(getattr(self.policy, name) for name in SETS_THE_LIMIT)]
+
     def calibrate(self, X: Any) -> Self:
         """Sets the limit from normal rows that the model has not learned."""
         baseline, _ = self.parts()
         if self.policy.limits == "theory":
             raise SettingError('calibrate cannot go with limits="theory", which no rows move')
-        if not (
-            blocks := [baseline.scorer().measure(b).distance for b in self._blocks(self._rows(X))]
-        ):
+        blocks = [baseline.scorer().measure(b).distance for b in self._blocks(self._rows(X))]
+        if not blocks:
             raise DataError("there are no rows to calibrate on")
         index = smoothed(np.concatenate(blocks), self.policy.smoothing, None)
         baseline.limit = Limit([quantile(index, self.policy.false_alarm_rate)] * RECENT_BLOCKS)
@@ -219,10 +214,7 @@ class Monitor:
         if not frozen:
             baseline.learn(rows[: len(result.alarm)], weights)
         # Asked only where every stream stops, so that the cuts in the input do not matter.
-        if (
-            watch.persists
-            and (watch.seen - watch.episodes.recent[-1].start) % self.policy.accept_after == 0
-        ):
+        if watch.persists and watch.until_acceptance == self.policy.accept_after:
             baseline.accept(watch.run_rows)
             watch.accept()
         return result
@@ -313,6 +305,7 @@ class Monitor:
         if not learner:
             raise ModelFileError("damaged: it has a monitor's state and no model's")
         held = storage.array(saved, "held", None, learner.width, holes=True)
+        held = held[:0] if monitor.policy.learn == "none" else held  # its warm-up is over
         baseline, watch = monitor.parts(warming_up=bool(len(held)))
         monitor._warmup_rows = held
         baseline.restore(saved["baseline"])

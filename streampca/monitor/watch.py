@@ -150,7 +150,7 @@ class Watch:
         # A run needs an alarm every `gap` rows, so a few cannot make it last.
         alarms = np.count_nonzero(alarm) + (self.episodes.run.alarms if self.episodes.run else 0)
         lasts = alarms * (self.policy.gap + 1) >= self.policy.accept_after
-        return min(withheld + room, self._until_acceptance) if lasts else withheld + room
+        return min(withheld + room, self.until_acceptance) if lasts else withheld + room
 
     def _fill_block(self, index: Array) -> None:
         self.block, size = np.concatenate([self.block, index]), self.policy.block_rows
@@ -198,14 +198,14 @@ class Watch:
     @property
     def room(self) -> int:
         """Rows that are sure to pass before the limit may move or a shift may be accepted."""
-        return min(self.block_room, self._until_acceptance)
+        return min(self.block_room, self.until_acceptance)
 
     @property
     def block_room(self) -> int:
         return self.policy.block_rows - len(self.block)
 
     @property
-    def _until_acceptance(self) -> int:
+    def until_acceptance(self) -> int:
         wait, run = self.policy.accept_after, self.episodes.run
         return wait - (self.seen - run.start) % wait if run else wait
 

@@ -41,7 +41,7 @@ class Decoder:
             width = lengths[0][0] // np.dtype(self.raw).itemsize if lengths else 0
             census = dict.fromkeys(unnamed(width), Census(1, 0))
         if census:
-            self.selection.settle(census)
+            self.selection.settle(census, complete=bool(self.raw))
 
     def decode(self, values: Sequence[bytes | None], problems: Problems | None = None) -> Batch:
         problems = dict(problems or {})
@@ -118,6 +118,7 @@ class Decoder:
             msgspec.json.encode(others)
         except UnicodeError:
             raise DataError("its text is not valid Unicode") from None
+        self.selection.note_latecomers(others)
         if self._lessons < MAX_SHAPES and any(number == number for number in row):
             self._lessons += shapes.learn(document)
         return row, others or None

@@ -94,8 +94,13 @@ def start(monitor: Monitor, selection: Selection) -> None:
 def announce(monitor: Monitor, selection: Selection) -> None:
     scaling = "standardized" if monitor.pca.options.standardize else "not standardized"
     log.info(f"{len(selection.names)} features, {scaling}: {brief(selection.names)}")
+    announce_passed_over(selection, 0)
+
+
+def announce_passed_over(selection: Selection, known: int) -> None:
+    """Those after the first `known`."""
     by_reason: dict[str, list[str]] = {}
-    for name, reason in selection.passed_over.items():
+    for name, reason in list(selection.passed_over.items())[known:]:
         by_reason.setdefault(reason, []).append(name)
     for reason, names in list(by_reason.items())[:50]:
         log.info(f"passed over {brief(names)}: {reason}")

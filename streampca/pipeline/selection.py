@@ -1,5 +1,6 @@
 """Which fields are features, and which values mean "missing"."""
 
+import logging
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,7 +11,10 @@ from streampca.core.errors import DataError, SettingError
 from streampca.core.features import listed
 from streampca.pipeline.settings import Settings
 
+log = logging.getLogger("streampca")
+
 SAMPLE_RECORDS = 2000
+MAX_LATECOMERS = 100
 IDENTIFIERS = {"id", "index", "offset", "time", "timestamp", "ts"}
 ROW_NAMES = {"", "rownames", "row.names", "unnamed: 0", "__index_level_0__"}
 MISSING = {
@@ -78,12 +82,17 @@ class Selection:
         self.missing_numbers = [n for n in numbers if n is not None and not math.isnan(n)]
         self.missing_words = MISSING | {value.lower() for value in given}
 
-    def settle(self, census: Mapping[str, Census]) -> None:
-        """Chooses the features, unless a saved model has, and says why each other is not one."""
+    def settle(self, census: Mapping[str, Census], complete: bool = True) -> None:
+        """Chooses the features, unless a saved model has, and says why each other is not one.
+
+        Unlike a table's header, the first records of a stream are not a `complete` list.
+        """
         ignored: set[str] = set()
         if not self.names:
-            ignored.update(_expand(self.settings.ignore, census, "--ignore"))
-            wanted = _expand(self.settings.features, census, "--features")
+            wanted = _expand(self.settings.features, census, "--features", complete)
+            if wanted and census.keys().isdisjoint(wanted):
+                raise _absent("--features", wanted[0], census)
+            ignored.update(_expand(self.settings.ignore, census, "--ignore", complete))
             automatic = [name for name, found in census.items() if not _reason(name, found)]
             names = [name for name in wanted or automatic if name not in ignored]
             if self.width and len(names) != self.width:
@@ -97,6 +106,11 @@ class Selection:
             if name not in used:
                 reason = "ignored" if name in ignored else _reason(name, found) or "not chosen"
                 self.passed_over[name] = reason
+
+    def note_latecomers(self, others: Mapping[str, object]) -> None:
+        for name, value in others.items():
+            if type(value) in (int, float) and len(self.passed_over) < MAX_LATECOMERS:
+                self.passed_over.setdefault(name, "not in the records that chose the features")
 
     def require(self, name: str | None, flag: str) -> None:
         if name is not None and name not in self.passed_over and name not in self.names:
@@ -124,13 +138,17 @@ def _reason(name: str, found: Census) -> str:
     return "" if found.numbers else "empty in the first records"
 
 
-def _expand(wanted: Sequence[str], census: Mapping[str, Census], flag: str) -> list[str]:
+def _expand(
+    wanted: Sequence[str], census: Mapping[str, Census], flag: str, complete: bool
+) -> list[str]:
     """A name also stands for the fields under it: `a` for `a.b` and `a[0]`."""
     names = []
     for name in wanted:
         under = re.compile(re.escape(name) + r"[.\[]")
         found = [name] if name in census else [other for other in census if under.match(other)]
-        if not found:
+        if not found and complete:
             raise _absent(flag, name, census)
-        names += found
+        if not found:
+            log.warning(f"{flag} names {name!r}, which none of the first records has")
+        names += found or [name]
     return list(dict.fromkeys(names))

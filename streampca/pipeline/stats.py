@@ -65,6 +65,13 @@ class Stats:
         if np.isnan(batch.rows.sum(dtype=np.float64)):
             self.holes += int(np.isnan(batch.rows).sum())
 
+    def time_delivery(self, batch: Batch) -> None:
+        """From its records' timestamps to now, on a sample of them."""
+        stamps = batch.envelopes.timestamps[:: len(batch) // 16 + 1] if batch.envelopes else []
+        for stamp in stamps:
+            seconds = max(time.time() - stamp / 1000, 0)
+            self.latency_seconds.observe(seconds, len(batch) // len(stamps))
+
     def trace(self, result: Scores) -> None:
         now, top, last = (
             time.time(),

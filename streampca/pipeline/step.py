@@ -26,15 +26,18 @@ def started(
     batches: Iterable[Batch | None], monitor: Monitor, selection: Selection, stats: Stats
 ) -> Iterator[Batch]:
     """Starts the model on the first batch, and counts all. A source gives None while it is idle."""
-    announced = False
+    announced = None  # how many of the fields passed over
     for batch in batches:
         stats.ready = True
         if batch is not None:
-            if selection.names and not announced:
+            if selection.names and announced is None:
                 models.start(monitor, selection)
                 models.announce(monitor, selection)
                 suit_width(monitor.parts()[0].learner.width)
-                announced = True
+                announced = len(selection.passed_over)
+            elif announced is not None and announced < len(selection.passed_over):
+                models.announce_passed_over(selection, announced)
+                announced = len(selection.passed_over)
             yield batch
             stats.count(batch)
         stats.pulse()

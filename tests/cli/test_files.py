@@ -205,11 +205,13 @@ def test_text_stays_text_and_no_input_column_is_overwritten():
 
 def test_fields_that_come_late_are_not_lost_in_a_table(folder):
     records = [{"a": i, "b": i % 7, "site": "x"} for i in range(2500)] + [
-        {"a": 1, "b": 1, "late": [1]}
+        {"a": 1, "b": 1, "late": [1], "c": 2}
     ]
     (folder / "in.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
-    streampca("run", "in.jsonl", "out.csv")
-    assert pd.read_csv("out.csv")["other_fields"].iloc[-1] == '{"late":[1]}'
+    said = streampca("run", "in.jsonl", "out.csv", "--ignore", "rare").stderr
+    assert "passed over c: not in the records that chose the features" in said
+    assert "--ignore names 'rare', which none of the first records has" in said
+    assert pd.read_csv("out.csv")["other_fields"].iloc[-1] == '{"late":[1],"c":2}'
 
 
 @pytest.mark.parametrize(
@@ -326,6 +328,7 @@ def test_settings_come_from_flags_then_variables_then_a_file(folder):
         ("fit .", 1, "Is a directory"),
         ("fit wine.csv --scores wine.csv", 2, "already an input"),
         ("run wine.csv link.csv", 2, "already an input"),
+        ("run out.rejected.jsonl out", 2, "already an input"),
         ("fit wine.csv --save absent/m", 2, "cannot be written"),
         ("fit wine.csv -k 99", 2, "more than the 13 features"),
         ("fit wine.csv --features hue,nope", 2, "--features names 'nope'"),

@@ -202,15 +202,17 @@ def test_sparse_identity(method):
     assert_same(pca, StreamingPCA(2).fit(np.eye(3)))
 
 
-def test_solver_failure(monkeypatch):
-    def fail(*_):
+@both_methods
+def test_solver_failure(monkeypatch, method):
+    def fail(*_, **__):
         raise np.linalg.LinAlgError("did not converge")
 
-    rows, pca = correlated(400, 3), StreamingPCA(2, warmup=100, refresh_every=100)
+    rows, pca = correlated(400, 3), StreamingPCA(2, method=method, warmup=100, refresh_every=100)
     pca.transform_then_learn(rows[:150])
     expected = pca.transform(rows[150:350])
     with monkeypatch.context() as patch:
         patch.setattr(np.linalg, "eigh", fail)
+        patch.setattr(np.linalg, "svd", fail)
         with pytest.warns(StreamPCAWarning, match="did not converge"):
             assert_allclose(pca.transform_then_learn(rows[150:350]), expected)
         with pytest.warns(StreamPCAWarning, match="did not converge"):

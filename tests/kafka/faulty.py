@@ -3,7 +3,8 @@
 FAULTS is a comma-separated list of:
 
 - `kill:STEP:N` or `pause:STEP:N`: on the Nth time that a round with outputs reaches STEP;
-- `no-fencing` or `no-replay`: removes that safeguard, to show that the tests would notice.
+- `no-fencing` or `no-replay`: removes that safeguard, to show that the tests would notice;
+- `hasty`: deletes deltas at once, as it otherwise would after a minute.
 """
 
 import os
@@ -14,7 +15,7 @@ from itertools import count
 import confluent_kafka
 
 from streampca.cli import main
-from streampca.kafka import confluent, kafkapython, positions
+from streampca.kafka import confluent, kafkapython, leader, positions
 
 STEPS = ("begun", "sent", "offsets", "committed")
 
@@ -78,9 +79,12 @@ def remove_replay():
     positions.learned_in = lambda commit: commit.offset
 
 
+def hasten():
+    leader.DELETE_SECONDS = 0.1
+
+
 if __name__ == "__main__":
+    named = {"no-fencing": remove_fencing, "no-replay": remove_replay, "hasty": hasten}
     for fault in filter(None, sys.argv.pop(1).split(",")):
-        {"no-fencing": remove_fencing, "no-replay": remove_replay}.get(
-            fault, lambda f=fault: at_step(*f.split(":"))
-        )()
+        named[fault]() if fault in named else at_step(*fault.split(":"))
     main()

@@ -197,6 +197,17 @@ def test_rows_emitted_and_not_yet_stored_are_learned_again(app, sabotage, tmp_pa
         verify(app, rows, tmp_path)
 
 
+def test_deltas_are_deleted_only_behind_a_checkpoint(app, tmp_path):
+    worker, feed = faulty(app.create(2), "hasty"), Feed(app)
+    worker.hear("features")
+    deltas = f"{app.name}.deltas"
+    until(
+        lambda: len(app.outputs()) > 2500 and all(m.offset() > 6 for m in app.broker.read(deltas))
+    )
+    worker.kill()
+    verify(app, feed.finish(), tmp_path)
+
+
 def test_per_key_monitors_survive_kills(app):
     rows, keys = correlated(1200, 4), [f"device{index % 4}" for index in range(1200)]
     app.create(2)

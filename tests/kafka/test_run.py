@@ -12,6 +12,7 @@ from confluent_kafka import admin
 from numpy.testing import assert_allclose
 
 from streampca import Monitor, StreamingPCA
+from streampca.kafka.address import connect
 from streampca.kafka.client import ClusterError
 from streampca.kafka.published import ModelReader
 from tests.commands import fetch, json_lines, streampca, until
@@ -145,6 +146,22 @@ def test_a_transactional_source_with_aborted_records(either, tmp_path):
     either.drain("--learn", "all", "--half-life", 80, "--save", tmp_path / "model")
     either.assert_exactly_once()
     assert_saved_is_pca(tmp_path / "model", np.r_[ROWS[:150], ROWS[300:450]], half_life=80)
+
+
+def test_a_position_is_never_left_over_from_before_a_seek(either):
+    """A worker takes everything before the position as done."""
+    either.create(1).send([b"x"] * 50)
+    cluster = connect(either.broker.servers, either.flags[1], {})
+    consumer = cluster.consumer(either.source, either.name)
+    consumer.join()
+    until(lambda: consumer.poll(0.1, 99) is None or consumer.owned)
+    for _ in range(2):
+        consumer.seek({0: 10})
+        assert consumer.positions() in ({}, {0: 10})
+        assert until(lambda: consumer.poll(0.1, 99)).offsets == list(range(10, 50))
+        assert consumer.positions() == {0: 50}
+    consumer.close()
+    cluster.close()
 
 
 def test_oversized_records_do_not_stop_the_partition(either):

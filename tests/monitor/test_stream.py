@@ -173,6 +173,15 @@ def test_learn_none_freezes_model_and_limit(tmp_path):
         Monitor(learn="none").score_then_learn(rows)
 
 
+def test_a_model_saved_while_warming_up_can_be_frozen(tmp_path):
+    young = Monitor()
+    young.score_then_learn(normal(50))
+    young.save(tmp_path / "monitor")
+    frozen = Monitor.load(tmp_path / "monitor", learn="none")
+    assert not frozen.score_then_learn(normal(500)).warming_up.any()
+    assert frozen.pca.n_samples_seen_ == 50
+
+
 def test_a_plain_model_file_opens_as_a_monitor(tmp_path):
     rows = normal(9000)
     rows[::50, 0] = np.nan

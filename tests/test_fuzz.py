@@ -1,0 +1,142 @@
+"""Mutated inputs end in a result or a named error, in bounded time and memory.
+
+TESTS_FUZZ sets the number of cases for each reader.
+"""
+
+import io
+import json
+import os
+import random
+import resource
+import subprocess
+import sys
+import threading
+import warnings
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+
+from streampca import Monitor, StreamPCAError
+from streampca.files import sources
+from streampca.pipeline.selection import Selection
+from streampca.pipeline.settings import Settings
+from tests.commands import ROOT
+from tests.fixtures.make import IRIS
+
+CASES = int(os.environ.get("TESTS_FUZZ", 300))
+PIECES = [
+    b'"',
+    b",",
+    b";",
+    b"\n",
+    b"\r",
+    b"\0",
+    b"\xff",
+    b" ",
+    b"{",
+    b"[" * 50,
+    b"]",
+    b"1e999",
+    b"-",
+    b".",
+    b"\\",
+]
+ODD_VALUES = [
+    None,
+    -1,
+    0,
+    10**30,
+    1e308,
+    float("nan"),
+    "x",
+    [],
+    {},
+    True,
+    [1],
+    {"$array": "header"},
+]
+
+
+def mutated(data, dice):
+    data = bytearray(data)
+    for _ in range(dice.randint(1, 6)):
+        place = dice.randrange(len(data) + 1)
+        piece = dice.choice(
+            [*PIECES, b"", dice.randbytes(1), data[dice.randrange(place + 1) : place]]
+        )
+        data[place : place + dice.choice([0, 1, 1, 8])] = piece
+    return bytes(data)
+
+
+def sample(kind):
+    frame, buffer = (
+        pl.DataFrame(IRIS[:12], list("abcd"), orient="row").with_columns(note=pl.lit('a "b", c')),
+        io.BytesIO(),
+    )
+    if kind == "npy":
+        np.save(buffer, IRIS[:12])
+    else:
+        nested = (
+            frame
+            if kind == "csv"
+            else frame.with_columns(v=pl.concat_list("a", "b"), s=pl.struct("c", "note"))
+        )
+        getattr(
+            nested, {"csv": "write_csv", "jsonl": "write_ndjson", "parquet": "write_parquet"}[kind]
+        )(buffer)
+    return buffer.getvalue()
+
+
+def read_a_file(kind, path, dice):
+    path.write_bytes(mutated(sample(kind), dice))
+    for batch in filter(
+        None, sources.read([str(path)], Selection(Settings(format=kind)), threading.Event())
+    ):
+        assert not (np.abs(batch.rows) > 1e100).any()
+
+
+def load_a_model(_, path, dice):
+    """A flipped byte only fails a checksum, so this changes the header's values and rewrites it."""
+    members = dict(
+        np.load(dice.choice(sorted(Path(ROOT, "tests/fixtures").glob("*/[cmpsw]*.npz"))))
+    )
+    header = place = json.loads(members["header"].tobytes())
+    while (
+        type(place[key := dice.choice(list(place))]) is dict and place[key] and dice.random() < 0.85
+    ):
+        place = place[key]
+    place[key] = dice.choice([*ODD_VALUES, {"$array": dice.choice(list(members))}])
+    with path.open("wb") as file:
+        np.savez(file, **members | {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)})
+    Monitor.load(path).score_then_learn(IRIS)
+
+
+@pytest.mark.timeout(120 + CASES // 10)
+@pytest.mark.parametrize("kind", ["csv", "jsonl", "parquet", "npy", "model"])
+def test_fuzz(kind, tmp_path):
+    done = subprocess.run(
+        [sys.executable, "-m", "tests.test_fuzz", kind, tmp_path],
+        cwd=ROOT,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr[-3000:]
+
+
+if __name__ == "__main__":
+    resource.setrlimit(resource.RLIMIT_DATA, (2**31, 2**31))
+    warnings.simplefilter("ignore")
+    kind, failures = sys.argv[1], {}
+    for seed in range(CASES):
+        try:
+            (load_a_model if kind == "model" else read_a_file)(
+                kind, Path(sys.argv[2], "case"), random.Random(seed)
+            )
+        except StreamPCAError:
+            pass
+        except BaseException as error:
+            failures.setdefault(repr(error)[:80], seed)
+    print(*(f"seed {seed}: {error}" for error, seed in failures.items()), sep="\n")
+    sys.exit(bool(failures))
