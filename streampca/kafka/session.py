@@ -34,7 +34,7 @@ from streampca.pipeline.stats import Stats
 log = logging.getLogger("streampca")
 
 POLL_SECONDS = 0.05
-ROUND_RECORDS = 20_000
+ROUND_RECORDS = 60_000
 
 
 def by_partition(records: Records) -> Iterator[Records]:
