@@ -1,7 +1,6 @@
 """A polars frame to rows and carried fields, for CSV and Parquet alike."""
 
 from collections.abc import Callable
-from itertools import compress
 
 import numpy as np
 import polars as pl
@@ -22,28 +21,13 @@ class Table:
     def __init__(
         self, first: pl.DataFrame, selection: Selection, by_position: bool = False
     ) -> None:
-        self.selection, self.decimal = selection, selection.settings.decimal
+        self.selection = selection
         first = first.head(min(SAMPLE_RECORDS, max(SAMPLE_CELLS // first.width, 20)))
-        text = [name for name, kind in first.schema.items() if kind == pl.String]
-        cells = _cells(first, text)
-        self.decimal = self.decimal or numbers.decimal_mark(
-            cells.drop_nulls().gather_every(len(cells) // 5000 + 1)
-        )
-        values, bad = numbers.convert(cells, self.decimal or ",", selection.missing_words)
-        census = {name: _census(first[name]) for name in first.columns if name not in set(text)}
-        for name, column, wrong in zip(
-            text, *(np.reshape(a, (len(text), first.height)) for a in (values, bad)), strict=True
-        ):
-            example = first[name][int(wrong.argmax())] if wrong.any() else None
-            census[name] = Census(
-                int(np.count_nonzero(~np.isnan(column))), int(wrong.sum()), example
-            )
-        census = {name: census[name] for name in first.columns}
-        self.features = self._match(census, by_position)
+        self.features = self._match(_census(first, selection.missing_words), by_position)
         used = set(self.features)
         self.carried = [name for name in first.columns if name not in used]
-        if not self.decimal:
-            self._check_marks(first)
+        # Only features have a say: a time of 18.00 is no evidence of a decimal point.
+        self.decimal = selection.settings.decimal or _decimal_mark(first[self.features])
 
     def _match(self, census: dict[str, Census], by_position: bool) -> list[str]:
         selection = self.selection
@@ -57,14 +41,6 @@ class Table:
         if not selection.names:
             raise selection.no_features()
         return selection.names
-
-    def _check_marks(self, first: pl.DataFrame) -> None:
-        text = [name for name in self.features if first.schema[name] == pl.String]
-        cells = _cells(first, text)
-        with_comma = cells.filter(cells.str.contains(",", literal=True))
-        self.decimal = numbers.decimal_mark(with_comma)
-        if not self.decimal and (cell := next(filter(numbers.is_ambiguous, with_comma), None)):
-            raise DataError(f"{cell!r} {numbers.AMBIGUOUS}")
 
     def batch(
         self, frame: pl.DataFrame, problems: Problems, record: Callable[[int], bytes]
@@ -83,7 +59,7 @@ class Table:
 
     def _from_text(self, features: pl.DataFrame, problems: Problems) -> Array:
         is_text = np.array([kind == pl.String for kind in features.dtypes])
-        text = list(compress(features.columns, is_text))
+        text = _text_columns(features)
         cells, missing = _cells(features, text), self.selection.missing_words
         if not self.decimal:  # a first decimal may come after thousands of whole numbers
             self.decimal = numbers.decimal_mark(
@@ -115,7 +91,32 @@ def _cells(frame: pl.DataFrame, names: list[str]) -> pl.Series:
     )
 
 
-def _census(column: pl.Series) -> Census:
+def _text_columns(frame: pl.DataFrame) -> list[str]:
+    return [name for name, kind in frame.schema.items() if kind == pl.String]
+
+
+def _decimal_mark(features: pl.DataFrame) -> str | None:
+    cells = _cells(features, _text_columns(features)).drop_nulls()
+    with_comma = cells.filter(cells.str.contains(",", literal=True))
+    mark = numbers.decimal_mark(cells.gather_every(len(cells) // 5000 + 1))
+    mark = mark or numbers.decimal_mark(with_comma)
+    if not mark and (cell := next(filter(numbers.is_ambiguous, with_comma), None)):
+        raise DataError(f"{cell!r} {numbers.AMBIGUOUS}")
+    return mark
+
+
+def _census(first: pl.DataFrame, missing: set[str]) -> dict[str, Census]:
+    text, found = _text_columns(first), {}
+    # Under a decimal comma every spelling of a number is read as one, which is all we need.
+    converted = numbers.convert(_cells(first, text), ",", missing)
+    values, bad = (part.reshape(len(text), first.height) for part in converted)
+    for name, column, wrong in zip(text, values, bad, strict=True):
+        example = first[name][int(wrong.argmax())] if wrong.any() else None
+        found[name] = Census(int(np.count_nonzero(~np.isnan(column))), int(wrong.sum()), example)
+    return {name: found.get(name) or _of_type(first[name]) for name in first.columns}
+
+
+def _of_type(column: pl.Series) -> Census:
     """A typed column is numeric or not whatever its first rows hold."""
     if column.dtype.is_numeric():
         return Census(1, 0)
