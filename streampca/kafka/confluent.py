@@ -161,9 +161,14 @@ class Consumer:
 
     def join(self) -> None:
         def assigned(client: Any, places: list[Any]) -> None:
-            self.owned, self.changes = sorted(place.partition for place in places), self.changes + 1
+            # They wait at their ends until `seek`. These must be numbers: librdkafka looks up
+            # OFFSET_END in the background, and a late answer undoes the seek and skips records.
+            ends = {p.partition: client.get_watermark_offsets(p, TIMEOUT_SECONDS) for p in places}
+            if None in ends.values():
+                raise TimeoutError
+            client.assign(self._places({partition: end for partition, (_, end) in ends.items()}))
+            self.owned, self.changes = sorted(ends), self.changes + 1
             self.membership = client.consumer_group_metadata()
-            client.assign(self._places(dict.fromkeys(self.owned, ck.OFFSET_END)))  # until `seek`
 
         def revoked(*_: object) -> None:
             self.owned, self.membership, self.changes = [], None, self.changes + 1

@@ -52,6 +52,7 @@ class Feed(threading.Thread):
             for row in self.rows[self.count : self.count + 10]:
                 producer.produce(self.app.source, record(row), f"key{self.count % 101}")
                 self.count += 1
+            producer.poll(0)
             if self.count % 300 == 0:
                 producer.produce(self.app.source, b"bad")
         self.unsent = producer.flush(120)

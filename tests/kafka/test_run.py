@@ -164,6 +164,22 @@ def test_a_position_is_never_left_over_from_before_a_seek(either):
     cluster.close()
 
 
+def test_a_seek_right_after_assignment_holds(app):
+    app.create(8).send([b"x"] * 400)
+    cluster = connect(app.broker.servers, "confluent-kafka", {})
+    for attempt in range(10):
+        consumer, found = cluster.consumer(app.source, f"{app.name}-{attempt}"), 0
+        consumer.join()
+        while not consumer.owned:
+            consumer.poll(0, 1)
+        consumer.seek(dict.fromkeys(consumer.owned, 0))
+        deadline = time.monotonic() + 20
+        while found < 400 and time.monotonic() < deadline:
+            found += len(consumer.poll(0.1, 400))
+        assert found == 400
+        consumer.close()
+
+
 def test_oversized_records_do_not_stop_the_partition(either):
     either.create(1, max_message_bytes=30_000_000).send([record(row) for row in ROWS[:150]])
     either.send(
