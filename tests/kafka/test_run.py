@@ -167,16 +167,17 @@ def test_a_position_is_never_left_over_from_before_a_seek(either):
 def test_a_seek_right_after_assignment_holds(app):
     app.create(8).send([b"x"] * 400)
     cluster = connect(app.broker.servers, "confluent-kafka", {})
-    for attempt in range(10):
+    for attempt in range(5):
         consumer, found = cluster.consumer(app.source, f"{app.name}-{attempt}"), 0
         consumer.join()
         while not consumer.owned:
             consumer.poll(0, 1)
         consumer.seek(dict.fromkeys(consumer.owned, 0))
-        deadline = time.monotonic() + 20
-        while found < 400 and time.monotonic() < deadline:
-            found += len(consumer.poll(0.1, 400))
-        assert found == 400
+        app.send([b"x"] * 40)
+        deadline, expected = time.monotonic() + 15, 440 + 40 * attempt
+        while found < expected and time.monotonic() < deadline:
+            found += len(consumer.poll(0.1, 1000))
+        assert found == expected
         consumer.close()
 
 
