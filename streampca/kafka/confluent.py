@@ -156,6 +156,7 @@ class Consumer:
         self.topic, self.joined, self.changes = topic, False, 0
         self.owned: list[int] = []
         self.membership: Any = None
+        self.unplaced = False
         with _translated():
             self.client = ck.Consumer(config)
 
@@ -163,10 +164,14 @@ class Consumer:
         def assigned(client: Any, places: list[Any]) -> None:
             # They wait at their ends until `seek`. These must be numbers: librdkafka looks up
             # OFFSET_END in the background, and a late answer undoes the seek and skips records.
-            ends = {p.partition: client.get_watermark_offsets(p, TIMEOUT_SECONDS) for p in places}
-            if None in ends.values():
-                raise TimeoutError
-            client.assign(self._places({partition: end for partition, (_, end) in ends.items()}))
+            try:
+                ends = {
+                    p.partition: client.get_watermark_offsets(p, TIMEOUT_SECONDS)[1] for p in places
+                }
+            except (KafkaException, TypeError):  # too new to be known yet; None on a timeout
+                self.unplaced = True  # an error raised here would reach the caller mangled
+                return
+            client.assign(self._places(ends))
             self.owned, self.changes = sorted(ends), self.changes + 1
             self.membership = client.consumer_group_metadata()
 
@@ -208,6 +213,8 @@ class Consumer:
             messages: list[Any] = self.client.consume(most, 0)
             if seconds and len(messages) < min(most, BACKLOG):
                 messages += self.client.consume(most - len(messages), seconds)
+            if self.unplaced:
+                raise Trouble(f"a partition of {self.topic} was assigned and cannot be found yet")
             if error := next(filter(None, map(Message.error, messages)), None):
                 raise KafkaException(error)
         stamps = list(map(itemgetter(1), map(Message.timestamp, messages)))
