@@ -82,7 +82,10 @@ class Group:
     def settle(self):
         until(lambda: all("working on" in worker.said for worker in self.workers), 90)
         time.sleep(self.random.uniform(0.3, 1.5))
-        assert all(worker.poll() is None for worker in self.workers), [w.said for w in self.workers]
+        assert all(worker.poll() is None for worker in self.workers), self.obituaries()
+
+    def obituaries(self):
+        return "\n".join(f"status {w.returncode}: {w.said}" for w in self.workers if w.returncode)
 
     def replace(self, worker, faults=""):
         worker.wait(90)
