@@ -17,13 +17,12 @@ from pathlib import Path
 from typing import IO, Any
 
 from streampca.core.errors import DataError, SettingError
+from streampca.pipeline.selection import GATHER_SECONDS, SAMPLE_RECORDS
 
 CHUNK_BYTES = 2**22
 MAX_LINE_BYTES = 2**26
 IDLE_SECONDS = 0.2
-# The first records choose the features and warm the model up, so a pipe's are gathered this long.
-GATHER_SECONDS = 1.0
-GATHER_LINES = 2100
+GATHER_LINES = SAMPLE_RECORDS + 100  # with room for a title and a header
 
 
 def _unzip(file: IO[bytes]) -> IO[bytes]:

@@ -1,14 +1,13 @@
 """`kafka://host:port/topic`, the client's properties, and a first connection."""
 
 import re
-import time
 from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
 from streampca.core.errors import SettingError
-from streampca.kafka.client import DEFAULTS, PATIENT_SECONDS, Cluster, ClusterError, Trouble
+from streampca.kafka.client import DEFAULTS, Cluster, ClusterError, Trouble
 from streampca.pipeline.settings import Settings
 
 TOPIC = re.compile(r"[A-Za-z0-9._-]{1,249}")
@@ -77,19 +76,3 @@ def reach(
         cluster.close()
         raise ClusterError(f"there is no topic {address.topic} on Kafka at {address.servers}")
     return cluster
-
-
-def ensure(cluster: Cluster, topic: str, partitions: int, config: Mapping[str, str]) -> int:
-    """Creates a topic if it is missing, and says how many partitions it has."""
-    if found := cluster.partitions(topic):
-        return found
-    try:
-        cluster.create(topic, partitions, config)
-    except ClusterError as error:
-        raise ClusterError(f"cannot create the topic {topic}: {error}") from None
-    deadline = time.monotonic() + PATIENT_SECONDS
-    while not (found := cluster.partitions(topic)):
-        if time.monotonic() > deadline:
-            raise Trouble(f"the topic {topic} was created and has not appeared")
-        time.sleep(0.02)
-    return found

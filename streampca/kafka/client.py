@@ -9,6 +9,9 @@ from streampca.pipeline.batch import Records
 TIMEOUT_SECONDS = 5.0
 # Waiting for a dead worker's open transaction takes its timeout, and the broker's sweep for those.
 PATIENT_SECONDS = 40.0
+# A round gathers records for this long, less the time that the last one took.
+ROUND_SECONDS = 0.05
+ROUND_RECORDS = 60_000
 # Properties that may be overridden, in librdkafka's names.
 DEFAULTS = {"session.timeout.ms": "10000", "transaction.timeout.ms": "15000"}
 
@@ -21,6 +24,12 @@ class ClusterError(StreamPCAError):
 
 class Trouble(StreamPCAError):
     """A failure that new clients, and a fresh look at what is committed, may cure."""
+
+
+class Topic(NamedTuple):
+    name: str
+    partitions: int
+    config: Mapping[str, str]
 
 
 class Commit(NamedTuple):
@@ -50,7 +59,8 @@ class Consumer(Protocol):
     def seek(self, offsets: Mapping[int, int]) -> None:
         """Moves owned partitions. Outside a group, reads exactly these from now on."""
 
-    def poll(self, seconds: float, most: int) -> Records: ...
+    def poll(self, seconds: float, most: int) -> Records:
+        """Waits no longer than `seconds` for up to `most` records."""
 
     def positions(self) -> dict[int, int]:
         """The next offsets, where known. They pass over transaction markers."""
@@ -81,12 +91,12 @@ class Cluster(Protocol):
     def identity(self) -> str: ...
 
     def partitions(self, topic: str) -> int:
-        """0 if there is no such topic."""
+        """0 if there is no such topic. Asking never creates one."""
 
-    def create(self, topic: str, partitions: int, config: Mapping[str, str]) -> None:
-        """Does nothing if the topic exists."""
+    def create(self, topics: Sequence[Topic]) -> None:
+        """Passes over those that exist."""
 
-    def retention_ms(self, topic: str) -> int: ...
+    def topic_config(self, topic: str) -> dict[str, str]: ...
 
     def offsets(self, topic: str, partitions: Iterable[int], edge: Edge) -> dict[int, int]: ...
 

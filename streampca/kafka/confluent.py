@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from operator import itemgetter
 from typing import Any
@@ -19,6 +19,7 @@ from streampca.kafka.client import (
     Commit,
     Edge,
     Messages,
+    Topic,
     Trouble,
 )
 from streampca.pipeline.batch import Records
@@ -26,7 +27,6 @@ from streampca.pipeline.batch import Records
 log = logging.getLogger("librdkafka")
 admin: Any = confluent_kafka.admin  # its annotations are incomplete
 
-BACKLOG = 2000
 CONSUMER = {
     "enable.auto.commit": False,
     "auto.offset.reset": "error",
@@ -44,14 +44,12 @@ PRODUCER = {
     "queue.buffering.max.kbytes": 131072,
     "retry.backoff.ms": 10,  # each transaction first waits out the markers of the last
 }
-REFUSALS: tuple[str, ...] = (
+REFUSALS = (
     "AUTHORIZATION",
     "AUTHENTICATION",
     "MSG_SIZE_TOO_LARGE",
     "RECORD_LIST_TOO_LARGE",
     "INVALID_RE",
-)
-REFUSALS += (
     "INVALID_TIMESTAMP",
     "TOPIC_EXCEPTION",
     "POLICY_VIOLATION",
@@ -77,6 +75,8 @@ class Cluster:
     def __init__(self, servers: str, properties: Mapping[str, str]) -> None:
         # Each kind of client ignores the others' properties.
         self.config: dict[str, Any] = {"bootstrap.servers": servers, "logger": log, **properties}
+        # Otherwise asking whether a topic exists creates it, with the broker's default retention.
+        self.config["allow.auto.create.topics"] = False
         self.heard: list[KafkaError] = []
         with _translated():
             self.admin = admin.AdminClient({**self.config, "error_cb": self.heard.append})
@@ -104,28 +104,23 @@ class Cluster:
                 raise KafkaException(found.error)
         return len(found.partitions)
 
-    def create(self, topic: str, partitions: int, config: Mapping[str, str]) -> None:
+    def create(self, topics: Sequence[Topic]) -> None:
+        new = [admin.NewTopic(t.name, t.partitions, config=dict(t.config)) for t in topics]
         with _translated():
-            try:
-                self.admin.create_topics([admin.NewTopic(topic, partitions, config=dict(config))])[
-                    topic
-                ].result(PATIENT_SECONDS)
-            except KafkaException as error:
-                if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
-                    raise
+            for answer in self.admin.create_topics(new).values():
+                error = answer.exception(PATIENT_SECONDS)
+                if error and error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
+                    raise error
 
-    def retention_ms(self, topic: str) -> int:
+    def topic_config(self, topic: str) -> dict[str, str]:
         with _translated():
             (answer,) = self.admin.describe_configs([admin.ConfigResource("topic", topic)]).values()
-            return int(answer.result(TIMEOUT_SECONDS)["retention.ms"].value)
+            return {name: entry.value for name, entry in answer.result(TIMEOUT_SECONDS).items()}
 
     def offsets(self, topic: str, partitions: Iterable[int], edge: Edge) -> dict[int, int]:
         spec = admin.OffsetSpec.earliest() if edge == "start" else admin.OffsetSpec.latest()
-        level = (
-            ck.IsolationLevel.READ_COMMITTED
-            if edge == "stable"
-            else ck.IsolationLevel.READ_UNCOMMITTED
-        )
+        levels = ck.IsolationLevel
+        level = levels.READ_COMMITTED if edge == "stable" else levels.READ_UNCOMMITTED
         asked = {TopicPartition(topic, partition): spec for partition in partitions}
         with _translated():
             answers = self.admin.list_offsets(
@@ -209,27 +204,23 @@ class Consumer:
 
     def poll(self, seconds: float, most: int) -> Records:
         with _translated():
-            # Waiting gathers a trickle into a round. Behind a backlog it would only idle.
-            messages: list[Any] = self.client.consume(most, 0)
-            if seconds and len(messages) < min(most, BACKLOG):
-                messages += self.client.consume(most - len(messages), seconds)
+            messages: list[Any] = self.client.consume(most, seconds)
             if self.unplaced:
                 raise Trouble(f"a partition of {self.topic} was assigned and cannot be found yet")
             if error := next(filter(None, map(Message.error, messages)), None):
                 raise KafkaException(error)
-        stamps = list(map(itemgetter(1), map(Message.timestamp, messages)))
-        parts: list[Any] = [
-            list(map(part, messages))
-            for part in (
-                Message.partition,
-                Message.offset,
-                Message.key,
-                Message.value,
-                Message.headers,
-            )
-        ]
-        parts.insert(2, stamps)
-        return Records(*parts)
+
+        def each(part: Callable[[Message], Any]) -> list[Any]:
+            return list(map(part, messages))
+
+        return Records(
+            partitions=each(Message.partition),
+            offsets=each(Message.offset),
+            timestamps=list(map(itemgetter(1), map(Message.timestamp, messages))),
+            keys=each(Message.key),
+            values=each(Message.value),
+            headers=each(Message.headers),
+        )
 
     def positions(self) -> dict[int, int]:
         with _translated():

@@ -1,4 +1,4 @@
-"""What the workers of one name have in common: their topics and their settings."""
+"""What the workers of one name have in common: their topics' names and their settings."""
 
 import hashlib
 import json
@@ -6,14 +6,11 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from streampca.core.errors import SettingError
-from streampca.kafka.address import TOPIC, ensure
-from streampca.kafka.client import Cluster
+from streampca.core.storage import State
+from streampca.kafka.address import TOPIC
 from streampca.monitor.monitor import Monitor
 from streampca.pipeline.settings import Settings, flag
 
-DAY_MS = 86_400_000
-SMALL_SEGMENTS = {"segment.bytes": str(64 * 2**20)}  # only closed segments are ever cleaned
-COMPACTED = {"cleanup.policy": "compact", **SMALL_SEGMENTS}
 # These may change between runs. The state is the same whatever they are.
 FREE = ("accept_after", "accept_minutes")
 
@@ -50,35 +47,19 @@ class Job:
     def topic(self, role: str) -> str:
         return f"{self.name}.{role}"
 
-    def create_topics(self, cluster: Cluster) -> None:
-        count = cluster.partitions(self.source)
-        ensure(cluster, self.sink, count, {})
-        ensure(cluster, self.topic("rejected"), 1, {})
-        ensure(cluster, self.topic("checkpoint"), 1, COMPACTED)
-        if self.settings.per_key:
-            ensure(cluster, self.topic("keys"), count, COMPACTED)
-            return
-        # The leader deletes deltas, behind a checkpoint. Time must not.
-        kept = {"cleanup.policy": "delete", "retention.bytes": "-1", **SMALL_SEGMENTS}
-        ensure(cluster, self.topic("deltas"), 1, kept | {"retention.ms": "-1"})
-        if not cluster.partitions(self.topic("models")):
-            sink = cluster.retention_ms(self.sink)
-            outlasting = -1 if sink < 0 else min(sink + 7 * DAY_MS, 2**63 - 1)
-            ensure(cluster, self.topic("models"), 1, kept | {"retention.ms": str(outlasting)})
+    def restore_monitor(self, state: State) -> Monitor:
+        """A stored monitor, with this run's values of the settings that are free to change."""
+        free = {name: getattr(self.template.policy, name) for name in FREE}
+        return Monitor.restore(state, **free)
 
     def identity(self) -> dict[str, Any]:
         """All that the stored state depends on, as it reads back from JSON."""
         settings, pca = self.settings, self.template.pca
         policy = {k: v for k, v in asdict(self.template.policy).items() if k not in FREE}
         named = ("features", "ignore", "missing_value", "format", "per_key")
-        digest = (
-            hashlib.sha256(pca.mean_.tobytes() + pca.var_.tobytes()) if settings.model else None
-        )
-        own = {
-            "source": self.source,
-            "sink": self.sink,
-            "model": digest and digest.hexdigest()[:12],
-        }
+        own = {"source": self.source, "sink": self.sink, "model": None}
+        if settings.model:
+            own["model"] = hashlib.sha256(pca.mean_.tobytes() + pca.var_.tobytes()).hexdigest()[:12]
         whole = pca.arguments() | policy | own | {name: getattr(settings, name) for name in named}
         plain: dict[str, Any] = json.loads(json.dumps(whole))
         return plain

@@ -1,7 +1,7 @@
 """The client interface on kafka-python."""
 
 import logging.handlers
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain
 from operator import attrgetter
@@ -20,6 +20,7 @@ from streampca.kafka.client import (
     Commit,
     Edge,
     Messages,
+    Topic,
     Trouble,
 )
 from streampca.pipeline.batch import Records
@@ -36,8 +37,13 @@ CONSUMER = {
     "metadata_max_age_ms": 10_000,  # to notice added partitions
     "metrics_enabled": False,
 }
-PRODUCER = {"batch_size": 2**18, "linger_ms": 5, "retry_backoff_ms": 10, "metrics_enabled": False}
-PRODUCER |= {"allow_auto_create_topics": False}
+PRODUCER = {
+    "batch_size": 2**18,
+    "linger_ms": 5,
+    "retry_backoff_ms": 10,
+    "allow_auto_create_topics": False,
+    "metrics_enabled": False,
+}
 # Otherwise a property's name here is librdkafka's with underscores for dots.
 RENAMED = {
     "sasl_mechanisms": "sasl_mechanism",
@@ -48,14 +54,12 @@ RENAMED = {
     "ssl_key_location": "ssl_keyfile",
     "ssl_key_password": "ssl_password",
 }
-REFUSALS: tuple[str, ...] = (
+REFUSALS = (
     "Authorization",
     "Authentication",
     "SaslMechanism",
     "SizeTooLarge",
     "ListTooLarge",
-)
-REFUSALS += (
     "InvalidTimestamp",
     "InvalidTopic",
     "InvalidRecord",
@@ -120,10 +124,9 @@ class Cluster:
             logger.removeHandler(heard)
 
     def _make(self, kind: Any, own: Mapping[str, Any]) -> Any:
+        given = {name: value for name, value in self.config.items() if name in kind.DEFAULT_CONFIG}
         with _translated():
-            return kind(
-                **{**own, **{k: v for k, v in self.config.items() if k in kind.DEFAULT_CONFIG}}
-            )
+            return kind(**{**own, **given})
 
     def identity(self) -> str:
         with _translated():
@@ -137,18 +140,18 @@ class Cluster:
             return len(found["partitions"])
         return 0
 
-    def create(self, topic: str, partitions: int, config: Mapping[str, str]) -> None:
-        with _translated(), suppress(errors.TopicAlreadyExistsError):
-            self.admin.create_topics(
-                {topic: {"num_partitions": partitions, "configs": dict(config)}}
-            )
-
-    def retention_ms(self, topic: str) -> int:
+    def create(self, topics: Sequence[Topic]) -> None:
+        new = {t.name: {"num_partitions": t.partitions, "configs": dict(t.config)} for t in topics}
         with _translated():
-            found = self.admin.describe_configs(
-                [ConfigResource("TOPIC", topic)], config_filter="all"
-            )
-        return int(found["topic"][topic]["retention.ms"]["value"])
+            for answer in self.admin.create_topics(new, raise_errors=False)["topics"]:
+                if answer["error_code"] not in (0, errors.TopicAlreadyExistsError.errno):
+                    raise errors.for_code(answer["error_code"])(answer["error_message"])
+
+    def topic_config(self, topic: str) -> dict[str, str]:
+        asked = [ConfigResource("TOPIC", topic)]
+        with _translated():
+            found = self.admin.describe_configs(asked, config_filter="all")["topic"][topic]
+        return {name: entry["value"] for name, entry in found.items()}
 
     def offsets(self, topic: str, partitions: Iterable[int], edge: Edge) -> dict[int, int]:
         spec = kafka.OffsetSpec.EARLIEST if edge == "start" else kafka.OffsetSpec.LATEST

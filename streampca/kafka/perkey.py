@@ -16,7 +16,7 @@ import numpy as np
 from streampca.core import storage
 from streampca.kafka.chunks import Log, chunked
 from streampca.kafka.client import Cluster, Messages
-from streampca.kafka.job import FREE, Job
+from streampca.kafka.job import Job
 from streampca.kafka.pace import Pace
 from streampca.kafka.state import Offsets
 from streampca.monitor.monitor import Monitor
@@ -55,19 +55,13 @@ class PerKey:
                 for name, value in dict(stored.read_to_end()).items():
                     partition, _, key = name.partition(":")
                     if int(partition) in self.monitors:
-                        self._keep(
-                            int(partition), key, storage.loads(value, self.topic, self._restore)
-                        )
+                        monitor = storage.loads(value, self.topic, job.restore_monitor)
+                        self._keep(int(partition), key, monitor)
         stats.watches = lambda: [
             (self.labels.get(key, key), monitor.parts()[1])
             for monitors in self.monitors.values()
             for key, monitor in list(monitors.items())
         ]
-
-    def _restore(self, state: storage.State) -> Monitor:
-        return Monitor.restore(
-            state, **{name: getattr(self.job.template.policy, name) for name in FREE}
-        )
 
     def _keep(self, partition: int, key: str, monitor: Monitor) -> None:
         monitor.tally = monitor.parts()[1].tally = self.stats.tally
@@ -78,10 +72,8 @@ class PerKey:
 
     def _name(self, partition: int, key: bytes | None) -> str:
         """Records with no key, and keys past the cap, share one more monitor."""
-        monitors, name = (
-            self.monitors[partition],
-            OTHERS if key is None else hashlib.sha256(key).hexdigest()[:32],
-        )
+        monitors = self.monitors[partition]
+        name = OTHERS if key is None else hashlib.sha256(key).hexdigest()[:32]
         if name not in monitors and len(monitors) - (OTHERS in monitors) >= self.most:
             name = OTHERS
         if name not in monitors:
@@ -116,15 +108,10 @@ class PerKey:
         return self.pace.ready
 
     def store(self, starts: Offsets, stops: Offsets) -> list[Messages]:
-        messages = [
-            chunked(
-                self.topic,
-                f"{p}:{name}",
-                storage.dumps(self.monitors[p][name].state()),
-                p % self.places,
-            )
-            for p, name in sorted(self.changed)
-        ]
+        messages = []
+        for p, name in sorted(self.changed):
+            value = storage.dumps(self.monitors[p][name].state())
+            messages.append(chunked(self.topic, f"{p}:{name}", value, p % self.places))
         self.pace.spend(sum(len(value) for message in messages for value in message.values))
         self.changed.clear()
         return messages

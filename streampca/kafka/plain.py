@@ -4,16 +4,23 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from typing import NamedTuple
 
-from streampca.kafka import codec
-from streampca.kafka.address import Address, ensure, reach, read_properties
-from streampca.kafka.client import Cluster, ClusterError, Trouble
-from streampca.kafka.session import POLL_SECONDS, ROUND_RECORDS
-from streampca.kafka.warmup import GATHER_SECONDS
+from streampca.kafka import codec, topics
+from streampca.kafka.address import Address, reach, read_properties
+from streampca.kafka.client import (
+    ROUND_RECORDS,
+    ROUND_SECONDS,
+    Cluster,
+    ClusterError,
+    Producer,
+    Topic,
+    Trouble,
+)
 from streampca.kafka.worker import pause_after
 from streampca.monitor.watch import Scores
 from streampca.pipeline.batch import Batch, Records
-from streampca.pipeline.selection import SAMPLE_RECORDS, Selection
+from streampca.pipeline.selection import GATHER_SECONDS, SAMPLE_RECORDS, Selection
 from streampca.pipeline.stats import Stats
 from streampca.pipeline.step import Sink
 
@@ -61,13 +68,14 @@ class Source:
         for partition, first in self._firsts().items():
             if self.positions.setdefault(partition, first) < first:
                 raise ClusterError(f"records of {self.topic} expired before they were read")
-        with closing(
-            self.cluster.consumer(self.topic, self.selection.settings.name or "streampca")
-        ) as consumer:
+        group = self.selection.settings.name or "streampca"
+        with closing(self.cluster.consumer(self.topic, group)) as consumer:
             consumer.seek(self.positions)
-            parts, since, looked = list[Records](), None, time.monotonic()
+            parts, since = list[Records](), None
+            now = looked = time.monotonic()
             while not self._done(self.positions):
-                parts += filter(None, [consumer.poll(POLL_SECONDS, ROUND_RECORDS)])
+                wait = max(now + ROUND_SECONDS - time.monotonic(), 0)
+                parts += filter(None, [consumer.poll(wait, ROUND_RECORDS)])
                 reached, now = self.positions | consumer.positions(), time.monotonic()
                 since = since or (now if parts else None)
                 young = (
@@ -98,20 +106,23 @@ class Source:
         return batch
 
 
+class _TopicSink(NamedTuple):
+    producer: Producer
+    topic: str
+    selection: Selection
+
+    def write(self, batch: Batch, result: Scores) -> None:
+        """To the first partition, which keeps a file's order."""
+        self.producer.send(codec.outputs(self.topic, 1, batch, result, self.selection.names))
+
+
 @contextmanager
 def open_sink(address: Address, selection: Selection) -> Iterator[Sink]:
     settings = selection.settings
-    with closing(
-        reach(address, settings.client, read_properties(settings), must_exist=False)
-    ) as cluster:
-        partitions = ensure(cluster, address.topic, 1, {})
+    cluster = reach(address, settings.client, read_properties(settings), must_exist=False)
+    with closing(cluster):
+        if not cluster.partitions(address.topic):
+            topics.create(cluster, [Topic(address.topic, 1, {})])
         with closing(cluster.producer(None)) as producer:
-
-            class TopicSink:
-                def write(self, batch: Batch, result: Scores) -> None:
-                    producer.send(
-                        codec.outputs(address.topic, partitions, batch, result, selection.names)
-                    )
-
-            yield TopicSink()
+            yield _TopicSink(producer, address.topic, selection)
             producer.flush()

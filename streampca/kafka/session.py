@@ -15,12 +15,11 @@ import sys
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
-from itertools import groupby
 
 from streampca.core.threads import suit_width
 from streampca.kafka import codec, positions
 from streampca.kafka.chunks import Log
-from streampca.kafka.client import Cluster, Commit, Messages
+from streampca.kafka.client import ROUND_RECORDS, ROUND_SECONDS, Cluster, Commit, Messages
 from streampca.kafka.job import Job
 from streampca.kafka.leader import Leader
 from streampca.kafka.perkey import PerKey
@@ -32,18 +31,6 @@ from streampca.pipeline.batch import Batch, Records
 from streampca.pipeline.stats import Stats
 
 log = logging.getLogger("streampca")
-
-POLL_SECONDS = 0.05
-ROUND_RECORDS = 60_000
-
-
-def by_partition(records: Records) -> Iterator[Records]:
-    runs, start = dict[int, list[Records]](), 0
-    for partition, run in groupby(records.partitions):
-        stop = start + len(list(run))
-        runs.setdefault(partition, []).append(records[start:stop])
-        start = stop
-    return (parts[0] if len(parts) == 1 else Records.joined(parts) for parts in runs.values())
 
 
 class Session:
@@ -62,7 +49,7 @@ class Session:
         self.producer = cluster.producer(self.id)
         cleanup.callback(self.producer.close)
         cleanup.callback(self._resign)
-        self.changes = 0
+        self.changes, self.started = 0, time.monotonic()
         self.leader: Leader | None = None
         self.positions: dict[int, positions.Position] = {}
         self.committed: dict[int, Commit] = {}
@@ -72,8 +59,9 @@ class Session:
         """One round. `flush` stores what has been learned even if that is not due."""
         was_final = bool(self.checkpoint and self.checkpoint.final)
         most = self.model.round_records if self.positions and was_final else sys.maxsize
-        records = self.consumer.poll(POLL_SECONDS, min(most, ROUND_RECORDS))
-        started = time.perf_counter()
+        wait = max(self.started + ROUND_SECONDS - time.monotonic(), 0)
+        records = self.consumer.poll(wait, min(most, ROUND_RECORDS))
+        self.started = time.monotonic()
         if self.consumer.changes != self.changes:
             self._rebuild()
             return
@@ -88,7 +76,7 @@ class Session:
         outbox, batches = self._process(records) if self.positions else ([], [])
         outbox += self._store(flush)
         self._commit(outbox + (self.leader.turn() if self.leader else []))
-        self._report(batches, started)
+        self._report(batches)
 
     def _follow(self, values: Iterable[tuple[str, bytes]]) -> bool:
         """A model is adopted only by reading it back, so no output names one that was aborted."""
@@ -149,8 +137,7 @@ class Session:
 
     def _process(self, polled: Records) -> tuple[list[Messages], list[Batch]]:
         outbox, batches = list[Messages](), list[Batch]()
-        for records in by_partition(polled):
-            partition = records.partitions[0]
+        for partition, records in polled.by_partition().items():
             position = self.positions[partition]
             for span, emit, learn in position.pieces(records.offsets, self._horizon(partition)):
                 batch = self.decoder.decode(piece := records[span])
@@ -194,11 +181,11 @@ class Session:
         self.producer.commit(self.job.source, offsets, self.consumer.membership)
         self.committed = offsets
 
-    def _report(self, batches: list[Batch], started: float) -> None:
+    def _report(self, batches: list[Batch]) -> None:
         stats, ends = self.stats, self.consumer.ends()
         stats.lag = sum(max(ends.get(p, 0) - at.read, 0) for p, at in self.positions.items())
         for batch in batches:
             stats.count(batch)
             stats.time_delivery(batch)
         if batches:
-            stats.batch_seconds.observe(time.perf_counter() - started)
+            stats.batch_seconds.observe(time.monotonic() - self.started)

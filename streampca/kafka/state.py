@@ -11,7 +11,7 @@ from streampca.core.rows import Array
 from streampca.core.storage import State
 from streampca.core.summary import Summary, summary_kind
 from streampca.kafka.client import ClusterError
-from streampca.kafka.job import FREE, Job
+from streampca.kafka.job import Job
 from streampca.monitor.monitor import Monitor
 
 Offsets = dict[int, int]
@@ -45,17 +45,15 @@ class Delta:
         options, width = learner.options, learner.width
 
         def restore(state: State) -> Delta:
+            kind, shifted = summary_kind(options, width), state["shift"] is not None
             return cls(
-                _offsets(state["starts"]),
-                _offsets(state["stops"]),
-                storage.count(state, "rows"),
-                state["summary"]
-                and summary_kind(options, width).restore(state["summary"], options, width),
-                state["imputed"] and Covariance.restore(state["imputed"], options, width),
-                storage.array(state, "quantiles", None, least=0).tolist(),
-                None
-                if state["shift"] is None
-                else storage.array(state, "shift", None, width, holes=True),
+                starts=_offsets(state["starts"]),
+                stops=_offsets(state["stops"]),
+                rows=storage.count(state, "rows"),
+                summary=state["summary"] and kind.restore(state["summary"], options, width),
+                imputed=state["imputed"] and Covariance.restore(state["imputed"], options, width),
+                quantiles=storage.array(state, "quantiles", None, least=0).tolist(),
+                shift=storage.array(state, "shift", None, width, holes=True) if shifted else None,
             )
 
         return storage.loads(data, name, restore)
@@ -83,20 +81,14 @@ class Checkpoint:
         state, settings = storage.loads(data, topic, lambda state: (state, dict(state["settings"])))
         job.check(settings)
         with storage.checking(topic):
-            free = {name: getattr(job.template.policy, name) for name in FREE}
-            monitor = Monitor.restore(state, **free) if state["monitor"] else None
-            starts, sampled, covered = (
-                _offsets(state[name]) for name in ("starts", "sampled", "covered")
-            )
-            resume = storage.count(state, "resume")
             return cls(
-                starts,
-                sampled,
-                covered,
-                list(state["names"]),
-                monitor,
-                bool(state["final"]),
-                resume,
+                starts=_offsets(state["starts"]),
+                sampled=_offsets(state["sampled"]),
+                covered=_offsets(state["covered"]),
+                names=list(state["names"]),
+                monitor=job.restore_monitor(state) if state["monitor"] else None,
+                final=bool(state["final"]),
+                resume=storage.count(state, "resume"),
             )
 
     def fold(self, data: bytes, job: Job) -> Delta | None:
@@ -107,16 +99,12 @@ class Checkpoint:
         if all(stop <= self.covered.get(p, 0) for p, stop in delta.stops.items()):
             return None
         for partition, start in delta.starts.items():
-            if (
-                start != (covered := self.covered.get(partition, start))
-                and not job.settings.accept_gaps
-            ):
+            covered = self.covered.get(partition, start)
+            if start != covered and not job.settings.accept_gaps:
                 raise ClusterError(
-                    f"the model has learned partition {partition} up to offset {covered} and "
-                    "the next "
-                    f"delta starts at {start}: {job.topic('deltas')} has lost records, or the "
-                    "group's "
-                    "offsets were moved. Give --accept-gaps to go on"
+                    f"the model has learned partition {partition} up to offset {covered} and the "
+                    f"next delta starts at {start}: {job.topic('deltas')} has lost records, or the "
+                    "group's offsets were moved. Give --accept-gaps to go on"
                 )
         self.covered |= delta.stops
         if delta.summary:

@@ -3,20 +3,34 @@
 import copy
 import math
 import time
+from typing import NamedTuple
 
 import numpy as np
 
-from streampca.kafka.client import TIMEOUT_SECONDS, Cluster, Trouble
+from streampca.kafka.client import PATIENT_SECONDS, Cluster, Trouble
 from streampca.kafka.codec import RecordDecoder
 from streampca.kafka.job import Job
 from streampca.kafka.state import Checkpoint, Offsets
 from streampca.monitor.monitor import Monitor
 from streampca.pipeline import models
 from streampca.pipeline.batch import Records
-from streampca.pipeline.selection import SAMPLE_RECORDS
+from streampca.pipeline.selection import GATHER_SECONDS, SAMPLE_RECORDS
 
-# On a slow topic, records are gathered this long, and then get a provisional model.
-GATHER_SECONDS = 1.0
+LOOK_SECONDS = 0.1
+
+
+class _Part(NamedTuple):
+    records: Records
+    stop: int  # the offset after them
+
+
+def shares(total: int, offered: dict[int, int]) -> dict[int, int]:
+    """`total` cut evenly. What a short partition cannot give is asked of the longer ones."""
+    taken = {}
+    for done, partition in enumerate(sorted(offered, key=offered.__getitem__)):
+        taken[partition] = min(offered[partition], math.ceil(total / (len(offered) - done)))
+        total -= taken[partition]
+    return taken
 
 
 class Sampler:
@@ -27,49 +41,64 @@ class Sampler:
         selection.names = names or selection.names
         self.decoder = RecordDecoder(selection, job.properties)
         self.next_look = 0.0
-        self.waited = job.settings.until_end
+        self.due: float | None = None  # when a few waiting records have been gathered long enough
 
     def advance(self, checkpoint: Checkpoint) -> bool:
-        """Takes in what has arrived, if it is time to, and says whether there was anything."""
-        if time.monotonic() < self.next_look:
-            return False
-        ends, selection = self._waiting(checkpoint), self.decoder.selection
-        few = sum(end - checkpoint.sampled[p] for p, end in ends.items()) < SAMPLE_RECORDS
-        self.next_look = time.monotonic() + (GATHER_SECONDS * few if ends else 0.2)
-        if not selection.names:
-            if not ends or (few and not self.waited):
-                self.waited |= bool(ends)
-                return False
-            self._choose_features(checkpoint, ends)
-        if selection.names and not checkpoint.names:
+        """Takes in what has arrived, if it is time to, and says whether the checkpoint changed."""
+        selection = self.decoder.selection
+        if selection.names and not checkpoint.names:  # a saved model's
             self._start(checkpoint)
-        if checkpoint.monitor and not checkpoint.final:
-            self._learn(checkpoint, checkpoint.monitor, ends)
+        if checkpoint.final or not (ends := self._gathered(checkpoint)):
+            return checkpoint.final
+        sample = self._read(checkpoint.sampled, ends)
+        if not selection.names:
+            self.decoder.settle(Records.joined(part.records for part in sample.values()))
+            if selection.names:
+                self._start(checkpoint)
+        if not checkpoint.monitor:  # nothing numeric: the workers reject all of these
+            checkpoint.sampled |= {partition: part.stop for partition, part in sample.items()}
+        elif not checkpoint.final:
+            self._learn(checkpoint, checkpoint.monitor, sample)
         checkpoint.covered = dict(checkpoint.sampled)
-        return checkpoint.final or bool(ends)
+        return True
 
-    def _waiting(self, checkpoint: Checkpoint) -> Offsets:
-        """The ends of partitions with more to sample. The shortest come first, so that what they
-        cannot give is asked of the longer ones."""
-        source = self.job.source
-        partitions = range(self.cluster.partitions(source))
-        ends = self.cluster.offsets(source, partitions, "stable")
+    def _gathered(self, checkpoint: Checkpoint) -> Offsets:
+        """The ends of partitions with more to sample, once that is enough or has waited enough."""
+        source, now = self.job.source, time.monotonic()
+        if now < self.next_look:
+            return {}
+        self.next_look, partitions = now + LOOK_SECONDS, range(self.cluster.partitions(source))
         for partition, first in self.cluster.offsets(source, partitions, "start").items():
             checkpoint.sampled[partition] = max(checkpoint.sampled.get(partition, 0), first)
-        left = {p: ends[p] - checkpoint.sampled[p] for p in partitions}
-        return {p: ends[p] for p in sorted(left, key=left.__getitem__) if left[p] > 0}
+        stable = self.cluster.offsets(source, partitions, "stable")
+        ends = {p: end for p, end in stable.items() if end > checkpoint.sampled[p]}
+        if ends and not self.job.settings.until_end:
+            self.due = self.due or now + GATHER_SECONDS
+            waiting = sum(end - checkpoint.sampled[p] for p, end in ends.items())
+            if waiting < SAMPLE_RECORDS and now < self.due:
+                return {}
+        self.due = None
+        return ends
 
-    def _choose_features(self, checkpoint: Checkpoint, ends: Offsets) -> None:
-        sample, stops = list[Records](), {}
-        for done, (partition, end) in enumerate(ends.items()):
-            share = math.ceil((SAMPLE_RECORDS - sum(map(len, sample))) / (len(ends) - done))
-            records, stops[partition] = self._read(
-                partition, checkpoint.sampled[partition], end, share
-            )
-            sample.append(records)
-        self.decoder.settle(Records.joined(sample))
-        if not self.decoder.selection.names:  # nothing numeric: the workers reject all of these
-            checkpoint.sampled |= stops
+    def _read(self, starts: Offsets, ends: Offsets) -> dict[int, _Part]:
+        """The next records of these partitions, a share from each."""
+        wanted = shares(SAMPLE_RECORDS, {p: end - starts[p] for p, end in ends.items()})
+        found = {p: _Part(Records.joined([]), starts[p]) for p in ends if wanted[p]}
+        self.consumer.seek({p: part.stop for p, part in found.items()})
+        deadline = time.monotonic() + PATIENT_SECONDS
+        while short := [
+            p for p, (got, at) in found.items() if len(got) < wanted[p] and at < ends[p]
+        ]:
+            if time.monotonic() > deadline:
+                raise Trouble(f"partition {short[0]} of {self.job.source} cannot be read")
+            polled = self.consumer.poll(0.01, SAMPLE_RECORDS).by_partition()
+            positions = self.consumer.positions()
+            for p in short:
+                got = Records.joined(filter(None, [found[p].records, polled.get(p)]))
+                over = len(got) > wanted[p]
+                stop = got.offsets[wanted[p]] if over else positions.get(p, found[p].stop)
+                found[p] = _Part(got[: wanted[p]], stop)
+        return found
 
     def _start(self, checkpoint: Checkpoint) -> None:
         selection, monitor = self.decoder.selection, copy.deepcopy(self.job.template)
@@ -78,33 +107,17 @@ class Sampler:
         checkpoint.names, checkpoint.monitor = selection.names, monitor
         checkpoint.final = self.job.settings.per_key or monitor.parts()[0].learner.warm
 
-    def _learn(self, checkpoint: Checkpoint, monitor: Monitor, ends: Offsets) -> None:
-        room, parts = monitor.room, []
-        for done, (partition, end) in enumerate(ends.items()):
-            records, stop = self._read(
-                partition, checkpoint.sampled[partition], end, SAMPLE_RECORDS
-            )
-            batch, share = self.decoder.decode(records), math.ceil(room / (len(ends) - done))
-            if batch.envelopes and len(batch) > share:
-                stop = batch.envelopes.offsets[share]
-            checkpoint.sampled[partition] = stop
-            parts.append(batch.rows[:share])
-            room -= len(parts[-1])
-        if any(map(len, parts)):
-            monitor.score_then_learn(np.concatenate(parts))
+    def _learn(self, checkpoint: Checkpoint, monitor: Monitor, sample: dict[int, _Part]) -> None:
+        batches = {p: self.decoder.decode(part.records) for p, part in sample.items()}
+        rows = []
+        for p, share in shares(monitor.room, {p: len(b) for p, b in batches.items()}).items():
+            good = batches[p].envelopes
+            stop = good.offsets[share] if good and len(good) > share else sample[p].stop
+            checkpoint.sampled[p] = stop
+            rows.append(batches[p].rows[:share])
+        if any(map(len, rows)):
+            monitor.score_then_learn(np.concatenate(rows))
             checkpoint.final = monitor.refresh().parts()[0].learner.warm
-
-    def _read(self, partition: int, start: int, end: int, most: int) -> tuple[Records, int]:
-        """Up to `most` records, and the offset after them."""
-        self.consumer.seek({partition: start})
-        parts: list[Records] = []
-        deadline = time.monotonic() + 4 * TIMEOUT_SECONDS
-        while start < end and (wanted := most - sum(map(len, parts))) > 0:
-            parts.append(self.consumer.poll(0.01, wanted))
-            start = self.consumer.positions().get(partition, start)
-            if time.monotonic() > deadline:
-                raise Trouble(f"partition {partition} of {self.job.source} cannot be read")
-        return Records.joined(parts), start
 
     def close(self) -> None:
         self.consumer.close()

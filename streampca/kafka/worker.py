@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from streampca.core.errors import DataError, SettingError
 from streampca.core.histogram import Histogram
+from streampca.kafka import topics
 from streampca.kafka.address import Address, connect, reach, read_properties
 from streampca.kafka.chunks import Log
 from streampca.kafka.client import Cluster, Trouble
@@ -110,15 +111,12 @@ class Worker:
 
     def _work(self, cluster: Cluster, cleanup: ExitStack) -> None:
         job = self.job
-        job.create_topics(cluster)
+        topics.create_for(job, cluster)
         if job.settings.until_end and self.ends is None:
             partitions = range(cluster.partitions(job.source))
-            firsts, ends = (
-                cluster.offsets(job.source, partitions, edge) for edge in ("start", "end")
-            )
-            self.ends = {
-                partition: end for partition, end in ends.items() if end > firsts[partition]
-            }
+            firsts = cluster.offsets(job.source, partitions, "start")
+            ends = cluster.offsets(job.source, partitions, "end")
+            self.ends = {p: end for p, end in ends.items() if end > firsts[p]}
         session, next_check = Session(job, cluster, self.stats, cleanup), 0.0
         while not self.stop.is_set():
             there = self.ends is not None and all(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,6 +42,14 @@ class Records:
                 return self
             return Records(*(part[places] for part in parts))
         return Records(*(list(map(part.__getitem__, places)) for part in parts))
+
+    def by_partition(self) -> dict[int, "Records"]:
+        runs, start = dict[int, list[Records]](), 0
+        for partition, run in groupby(self.partitions):
+            stop = start + len(list(run))
+            runs.setdefault(partition, []).append(self[start:stop])
+            start = stop
+        return {partition: Records.joined(parts) for partition, parts in runs.items()}
 
     @classmethod
     def joined(cls, many: Iterable["Records"]) -> "Records":

@@ -13,7 +13,9 @@ from streampca.pipeline.settings import Settings
 
 log = logging.getLogger("streampca")
 
+# The first records choose the features and warm the model up. A slow source's are gathered so long.
 SAMPLE_RECORDS = 2000
+GATHER_SECONDS = 1.0
 MAX_LATECOMERS = 100
 IDENTIFIERS = {"id", "index", "offset", "time", "timestamp", "ts"}
 ROW_NAMES = {"", "rownames", "row.names", "unnamed: 0", "__index_level_0__"}
