@@ -146,7 +146,7 @@ class PCAAnomalyDetector(base.AnomalyDetector):
             assert model.features
         self._waiting.append(model.features.pack(x))
         if len(self._waiting) >= self._room:
-            self._room = self.monitor.room
+            self._room = self.monitor.stream.room
 
     def score_one(self, x: dict[Any, Any]) -> float:
         model = self._monitor.pca
@@ -157,7 +157,7 @@ class PCAAnomalyDetector(base.AnomalyDetector):
             monitor = self.monitor if self._monitor.policy.smoothing else self._monitor
             return float(monitor.score([x]).anomaly[0])
         if not self._judge:
-            baseline, _ = self._monitor.parts()
+            baseline = self._monitor.baseline
             self._judge = baseline.scorer(), baseline.limit.value(baseline.scorer())
         scorer, limit = self._judge
         return scorer.distance_of_whole(np.frombuffer(packed)) / limit

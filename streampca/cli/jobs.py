@@ -37,7 +37,7 @@ def monitor_for(settings: Settings) -> Monitor:
         return models.new_monitor(settings)
     monitor = storage.load(settings.model, partial(models.saved_monitor, settings))
     models.check_against_saved(settings, monitor)
-    if monitor.policy.limits == "calibrated" and not monitor.parts()[0].limit.recent:
+    if monitor.policy.limits == "calibrated" and not monitor.baseline.limit.recent:
         rows = monitor.policy.block_rows
         log.info(
             f"the model has no limit for these settings: a textbook one serves for {rows:,} rows"

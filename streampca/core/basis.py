@@ -12,11 +12,9 @@ from streampca.core.errors import StreamPCAWarning
 from streampca.core.holes import FactorModel, FullModel
 from streampca.core.mean import Mean, degrees_of_freedom
 from streampca.core.options import MAX_SKETCHED_SHARE, Options
-from streampca.core.rows import Array, Rows, dense, rows_with_holes, spans
+from streampca.core.rows import Array, Rows, block_rows, dense, rows_with_holes, spans
 from streampca.core.spectrum import Spectrum
 from streampca.core.storage import State, array, count, number
-
-BLOCK_VALUES = 2**17
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,11 +114,9 @@ class Basis:
     @cached_property
     def live_axes(self) -> Array:
         """The components, with zeros for a null direction."""
-        return (
-            self.components
-            if self.variances[-1]
-            else self.components * (self.variances > 0)[:, None]
-        )
+        if self.variances[-1]:
+            return self.components
+        return self.components * (self.variances > 0)[:, None]
 
     @property
     def output_axes(self) -> Array:
@@ -132,9 +128,9 @@ class Basis:
     @property
     def _units(self) -> Array | float:
         """(k, 1): what each score is divided by."""
-        return (
-            np.sqrt(np.where(self.variances, self.variances, 1.0))[:, None] if self.whiten else 1.0
-        )
+        if not self.whiten:
+            return 1.0
+        return np.sqrt(np.where(self.variances, self.variances, 1.0))[:, None]
 
     @cached_property
     def _projection(self) -> Array:
@@ -176,7 +172,7 @@ class Basis:
     def project(self, rows: Rows) -> Array:
         """(n, k) scores of (n, d) rows. O(dk) a dense row, O(k) a stored value of a sparse one."""
         matrix = self._projection
-        size = max(BLOCK_VALUES // len(matrix), 16)
+        size = block_rows(len(matrix), least=16)
         if not isinstance(rows, np.ndarray):
             scores: Array = rows @ matrix - (self.mean.origin + self.mean.offset) @ matrix
         elif len(rows) <= size:

@@ -10,12 +10,18 @@ from streampca.core import solve
 from streampca.core.mean import Mean, degrees_of_freedom
 from streampca.core.options import Options
 from streampca.core.pairwise import Pairwise
-from streampca.core.rows import Array, Rows, dense, is_ordinary, rows_with_holes, spans, take
+from streampca.core.rows import (
+    Array,
+    Rows,
+    block_rows,
+    dense,
+    is_ordinary,
+    rows_with_holes,
+    spans,
+    take,
+)
 from streampca.core.spectrum import Spectrum, column_scales
 from streampca.core.storage import State, array
-
-BLOCK_VALUES = 2**17
-MIN_BLOCK_ROWS = 1024
 
 
 @dataclass
@@ -42,7 +48,7 @@ class Covariance:
 
     def add(self, rows: Rows, weights: Array | None) -> None:
         count, width = rows.shape
-        for span in spans(count, max(BLOCK_VALUES // width, MIN_BLOCK_ROWS)):
+        for span in spans(count, block_rows(width, least=1024)):
             block, shares = dense(rows[span]), take(weights, span)
             # Where holes are common, the first rows show one and save a wasted pass.
             suspect = self.pairwise and not is_ordinary(block[:32])

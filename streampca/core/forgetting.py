@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streampca.core.errors import SettingError
 from streampca.core.options import Options
 from streampca.core.rows import Array, Rows, check_values, stack
 from streampca.core.storage import State, array, restore_rows, rows_state
@@ -33,9 +32,6 @@ class History:
 
     def decay(self, factor: float) -> None:
         self.summary.decay(factor)
-
-    def merge(self, other: Summary) -> None:
-        self.summary.merge(other)
 
     def total(self) -> Summary:
         return self.summary
@@ -109,9 +105,6 @@ class Window:
     def decay(self, factor: float) -> None:
         self.blocks = deque(_Block(block.rows, block.weights * factor) for block in self.blocks)
         self.front = 0
-
-    def merge(self, other: Summary) -> None:
-        raise SettingError("models with a window cannot merge: their rows have no common order")
 
     def total(self) -> Summary:
         newest = len(self.blocks) - 1

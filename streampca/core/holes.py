@@ -4,12 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from streampca.core.rows import Array, spans
+from streampca.core.rows import Array, block_rows, spans
 from streampca.core.solve import correlation
 
 # Makes an exact relation between columns invertible, and biases a filled value by as much.
 RIDGE = 1e-10
-BLOCK_VALUES = 2**20
 
 
 def _by_count(mask: Array) -> Iterator[tuple[Array, Array]]:
@@ -17,7 +16,7 @@ def _by_count(mask: Array) -> Iterator[tuple[Array, Array]]:
     counts = mask.sum(axis=1)
     for count in np.unique(counts[counts > 0]):
         group = np.flatnonzero(counts == count)
-        for span in spans(len(group), max(BLOCK_VALUES // count**2, 1)):
+        for span in spans(len(group), block_rows(count**2, least=1)):
             yield group[span, None], np.nonzero(mask[group[span]])[1].reshape(-1, count)
 
 

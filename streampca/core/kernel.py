@@ -11,14 +11,13 @@ from streampca.core.estimator import StreamingPCA
 from streampca.core.features import Features
 from streampca.core.learner import Learner
 from streampca.core.options import positive, whole
-from streampca.core.rows import Array, Rows, dense, rows_with_holes, spans
+from streampca.core.rows import NO_HOLES, Array, Rows, dense, rows_with_holes, spans
 from streampca.core.storage import State, array
 
 BLOCK_ROWS = 2048
 # The row itself rides along this faintly. It moves the axes by its square, next to nothing, and its
 # loadings are the least-squares way back from scores to rows, with no row kept.
 FAINT = 1e-6
-NO_HOLES = "a kernel model cannot take missing values"
 
 
 def _faintness(width: int, gamma: float | None) -> float:
@@ -75,17 +74,13 @@ class StreamingKernelPCA(StreamingPCA):
 
     def start(self, features: Features, state: State | None = None) -> Learner:
         learner = super().start(features, state)
-        gamma, shape = (
-            self.gamma or 1 / features.width,
-            (features.width, self.n_random_features // 2),
-        )
+        shape = features.width, self.n_random_features // 2
         self._faint = _faintness(features.width, self.gamma)
         if state:  # stored, because a later numpy may draw differently from the same seed
             self._frequencies = array(state, "frequencies", *shape)
         else:
-            self._frequencies = np.random.default_rng(self.seed).normal(
-                0, math.sqrt(2 * gamma), shape
-            )
+            spread = math.sqrt(2 * (self.gamma or 1 / features.width))
+            self._frequencies = np.random.default_rng(self.seed).normal(0, spread, shape)
         return learner
 
     def state(self) -> State:

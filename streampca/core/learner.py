@@ -97,10 +97,15 @@ class Learner:
 
     def merge(self, summary: Summary, n_samples: int) -> None:
         with self.lock:
-            self._flush()
-            self._memory.merge(summary)
-            self.n_samples += n_samples
+            self._join(summary, n_samples, fading=1.0)
             self._after_batch()
+
+    def _join(self, summary: Summary, n_samples: int, fading: float) -> None:
+        assert isinstance(self._memory, History)  # a window's rows and others have no common order
+        self._flush()
+        self._memory.decay(fading)
+        self._memory.summary.merge(summary)
+        self.n_samples += n_samples
 
     def end_warmup(self) -> None:
         """Takes the rows so far as enough to start a stream from."""
@@ -160,11 +165,8 @@ class Learner:
         """Takes in rows that came after all so far and were summed elsewhere. Never solves."""
         with self.lock:
             self._enter_stream()
-            self._flush()
-            if half_life := self.options.half_life:
-                self._memory.decay(0.5 ** (n_samples / half_life))
-            self._memory.merge(summary)
-            self.n_samples += n_samples
+            half_life = self.options.half_life
+            self._join(summary, n_samples, 0.5 ** (n_samples / half_life) if half_life else 1.0)
 
     def restart(self, rows: Rows, warm: bool) -> None:
         """Redoes the warm-up so far with `rows`, and ends it if `warm`."""

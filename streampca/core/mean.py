@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from streampca.core.rows import Array
+from streampca.core.rows import Array, subtract_row
 from streampca.core.storage import State, array, number
 
 Weight = TypeVar("Weight", float, Array)
@@ -59,10 +59,10 @@ class Mean(NamedTuple):
         centred = out[:-1]
         shares = np.ones(len(rows)) if weights is None else weights
         origin = rows[0 if weights is None else weights.argmax()].astype(np.float64)
-        np.subtract(rows, origin, out=centred)
+        subtract_row(rows, origin, centred)
         weight = float(len(rows) if weights is None else weights.sum())
         offset = shares @ centred / weight
-        centred -= offset
+        subtract_row(centred, offset, centred)
         if weights is not None:
             centred *= np.sqrt(weights)[:, None]
         mean, out[-1] = self.pooled(Mean(weight, origin, offset))

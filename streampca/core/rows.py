@@ -16,6 +16,9 @@ EPSILON = float(np.finfo(np.float64).eps)
 # Squares of values, times weights, summed over any real stream, stay far below 1e308.
 MAX_MAGNITUDE = 1e100
 MAX_WEIGHT = 1e50
+BLOCK_VALUES = 2**17
+FOLD = 40
+NO_HOLES = "a kernel model cannot take missing values"
 
 
 def is_sparse(rows: object) -> bool:
@@ -39,6 +42,23 @@ def stack(parts: Sequence[Rows]) -> Rows:
 
 def spans(count: int, size: int) -> Iterator[slice]:
     return (slice(start, min(start + size, count)) for start in range(0, count, size))
+
+
+def block_rows(width: int, least: int) -> int:
+    """How many rows to work on at once, so that each pass finds them in the cache."""
+    return max(BLOCK_VALUES // width, least)
+
+
+def subtract_row(rows: Array, row: Array, out: Array) -> None:
+    """numpy pays for each row of a broadcast, so narrow ones are taken many as one."""
+    narrow = len(row) < 32 and rows.flags.c_contiguous and out.flags.c_contiguous
+    if narrow and len(rows) > 8 * FOLD:
+        whole, long = len(rows) - len(rows) % FOLD, row[None].repeat(FOLD, axis=0).ravel()
+        shape = -1, len(long)
+        np.subtract(rows[:whole].reshape(shape), long, out=out[:whole].reshape(shape))
+        rows, out = rows[whole:], out[whole:]
+    if len(rows):
+        np.subtract(rows, row, out=out)
 
 
 def take(weights: Array | None, index: slice | Array) -> Array | None:

@@ -1,5 +1,6 @@
 """Reads Parquet in batches. A struct's fields are named by path, and a vector's values by index."""
 
+from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
@@ -12,9 +13,10 @@ import polars as pl
 from streampca.core.errors import DataError
 from streampca.files.tables import Table
 from streampca.pipeline.batch import Batch, Problems
-from streampca.pipeline.selection import Selection
+from streampca.pipeline.selection import SAMPLE_RECORDS, Selection
 
 BATCH_VALUES = 2**20
+PARTS_AHEAD = 5
 
 
 def read(path: str, selection: Selection, advance: Callable[[float], None]) -> Iterator[Batch]:
@@ -24,16 +26,14 @@ def read(path: str, selection: Selection, advance: Callable[[float], None]) -> I
     try:
         with ExitStack() as stack:
             stream = stack.enter_context(pyarrow.OSFile(path))
-            file = pyarrow.parquet.ParquetFile(stream, buffer_size=2**18, pre_buffer=False)
-            first = next(file.iter_batches(100), None)
-            if first is None:
-                return
-            lengths = _vector_lengths(_unnested(pl.DataFrame(first)))
-            size = max(BATCH_VALUES // (first.num_columns + sum(lengths.values())), 2000)
-            table, done = None, 0
-            for part in stack.enter_context(closing(_ahead(file.iter_batches(size)))):
+            file = pyarrow.parquet.ParquetFile(stream, buffer_size=2**13, pre_buffer=False)
+            parts = _ahead(file.iter_batches(_batch_rows(file.metadata)))
+            table, lengths, done = None, None, 0
+            for part in stack.enter_context(closing(parts)):
                 source, problems = pl.DataFrame(part), Problems()
-                frame = _spread(_unnested(source), lengths, problems)
+                frame = _unnested(source)
+                lengths = _vector_lengths(frame) if lengths is None else lengths
+                frame = _spread(frame, lengths, problems) if lengths else frame
                 table = table or Table(frame, selection)
                 batch = table.batch(frame, problems, partial(_record, source))
                 batch.number_from(done + 1)
@@ -44,13 +44,26 @@ def read(path: str, selection: Selection, advance: Callable[[float], None]) -> I
         raise DataError(f"it is damaged, or not Parquet: {' '.join(str(error).split())}") from None
 
 
+def _batch_rows(metadata: Any) -> int:
+    """By the values in a row of the first group, of which a list has many."""
+    values = rows = 1
+    if metadata.num_row_groups:
+        group = metadata.row_group(0)
+        values += sum(group.column(index).num_values for index in range(group.num_columns))
+        rows += group.num_rows
+    return max(min(BATCH_VALUES * rows // values, BATCH_VALUES), SAMPLE_RECORDS)
+
+
 def _ahead(parts: Iterator[Any]) -> Generator[Any, None, None]:
-    """Decodes the next part on another thread while this one is used."""
-    with ThreadPoolExecutor(1) as pool:
-        pending = pool.submit(next, parts, None)
-        while (part := pending.result()) is not None:
-            pending = pool.submit(next, parts, None)
+    """Decodes on another thread, several parts ahead, since a new page's cost comes all at once."""
+    pool = ThreadPoolExecutor(1)
+    pending = deque(pool.submit(next, parts, None) for _ in range(PARTS_AHEAD))
+    try:
+        while (part := pending.popleft().result()) is not None:
+            pending.append(pool.submit(next, parts, None))
             yield part
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def _record(frame: pl.DataFrame, row: int) -> bytes:
@@ -83,11 +96,8 @@ def _spread(frame: pl.DataFrame, lengths: dict[str, int], problems: Problems) ->
             found = column.list.len()
             for row in (wrong := found != length).arg_true():
                 problems[row] = f"field {column.name!r} has {found[row]} values, not {length}"
-            column = (
-                pl.select(pl.when(~wrong).then(column).alias(column.name))
-                .to_series()
-                .list.to_array(length)
-            )
+            right = pl.select(pl.when(~wrong).then(column).alias(column.name)).to_series()
+            column = right.list.to_array(length)
         columns.extend(
             column.arr.to_struct([f"{column.name}[{i}]" for i in range(length)]).struct.unnest()
         )

@@ -91,10 +91,10 @@ def outputs(
     if min(timestamps) < 0 or max(timestamps) > latest:
         timestamps = [stamp if 0 <= stamp <= latest else 0 for stamp in timestamps]
     # A record with no key follows its source partition, which keeps those in order too.
-    places = [
-        p % partitions if key is None else -1
-        for key, p in zip(records.keys, records.partitions, strict=True)
-    ]
+    places = [-1] * len(values)
+    if None in records.keys:
+        pairs = zip(records.keys, records.partitions, strict=True)
+        places = [p % partitions if key is None else -1 for key, p in pairs]
     return Messages(topic, values, records.keys, records.headers, timestamps, places)
 
 
@@ -110,18 +110,10 @@ def rejected(topic: str, source: str, records: Records, rejects: list[Reject]) -
             "offset": records.offsets[place],
         }
         if (size := len(value) + len(key or b"") + _header_bytes(own)) > MAX_CARRIED_BYTES:
-            value, key, own, labels["truncated_from"] = (
-                value[:TRUNCATED_BYTES],
-                key and key[:1000],
-                [],
-                size,
-            )
+            value, key, own = value[:TRUNCATED_BYTES], key and key[:1000], []
+            labels["truncated_from"] = size
+        added = [(f"streampca.{k}", str(v).encode(errors="replace")) for k, v in labels.items()]
         values.append(value)
         keys.append(key)
-        headers.append(
-            [
-                *own,
-                *((f"streampca.{k}", str(v).encode(errors="replace")) for k, v in labels.items()),
-            ]
-        )
+        headers.append([*own, *added])
     return Messages(topic, values, keys, headers, [0] * len(values), [0] * len(values))

@@ -71,7 +71,7 @@ class Leader:
     def _fold(self, value: bytes) -> bool:
         """Says whether the delta led to a new baseline."""
         assert self.checkpoint.monitor
-        baseline, _ = self.checkpoint.monitor.parts()
+        baseline = self.checkpoint.monitor.baseline
         delta = self.checkpoint.fold(value, self.job)
         self.unsaved = True
         # Several partitions may report one shift. After the first, it does not alarm.
@@ -82,7 +82,7 @@ class Leader:
 
     def _refresh(self) -> bool:
         assert self.checkpoint.monitor
-        baseline, _ = self.checkpoint.monitor.parts()
+        baseline = self.checkpoint.monitor.baseline
         learner, now = baseline.learner, time.monotonic()
         known = learner.basis().n_samples
         timer = learner.n_samples > known and now - self.solved >= self.job.settings.refresh_seconds

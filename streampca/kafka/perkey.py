@@ -32,10 +32,10 @@ OTHERS = "others"
 
 def most_keys(job: Job, template: Monitor) -> int:
     """For one partition: --max-keys, or fewer if their monitors could outgrow the memory limit."""
-    learner = template.parts()[0].learner
+    learner = template.stream.learner
     width, options = learner.width, learner.options
     height = width if options.is_exact(width) else options.sketch_rank(width)
-    held = max(learner.warmup, min(template.policy.accept_after, 2000)) + 2 * (options.window or 0)
+    held = template.stream.watch.held + 2 * (options.window or 0)
     size = 8 * (width * (12 * height + held + 256) + template.policy.block_rows) + 50_000
     return max(min(job.settings.max_keys, MAX_PARTITION_BYTES // size), 1)
 
@@ -58,13 +58,13 @@ class PerKey:
                         monitor = storage.loads(value, self.topic, job.restore_monitor)
                         self._keep(int(partition), key, monitor)
         stats.watches = lambda: [
-            (self.labels.get(key, key), monitor.parts()[1])
+            (self.labels.get(key, key), monitor.stream.watch)
             for monitors in self.monitors.values()
             for key, monitor in list(monitors.items())
         ]
 
     def _keep(self, partition: int, key: str, monitor: Monitor) -> None:
-        monitor.tally = monitor.parts()[1].tally = self.stats.tally
+        monitor.tally = monitor.stream.watch.tally = self.stats.tally
         self.monitors[partition][key] = monitor
 
     def adopt(self, monitor: Monitor) -> None:
@@ -89,7 +89,7 @@ class PerKey:
     def score(self, batch: Batch, learn: bool) -> Scores:
         assert batch.envelopes
         records, groups = batch.envelopes, dict[str, list[int]]()
-        partition, times = records.partitions[0], np.array(records.timestamps) / 1000
+        partition, times = records.partitions[0], records.seconds()
         names = {key: self._name(partition, key) for key in dict.fromkeys(records.keys)}
         for row, key in enumerate(records.keys):
             groups.setdefault(names[key], []).append(row)

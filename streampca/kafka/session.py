@@ -128,7 +128,7 @@ class Session:
             self.model = Shared(job, self.id, self.stats)
         if checkpoint.monitor:
             self.model.adopt(checkpoint.monitor)
-            suit_width(checkpoint.monitor.parts()[0].learner.width)
+            suit_width(checkpoint.monitor.stream.learner.width)
 
     def _horizon(self, partition: int) -> int:
         """During the warm-up, only what the leader has sampled may be emitted."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from streampca.core.covariance import Covariance
 from streampca.core.forgetting import History
-from streampca.core.rows import Array, of_weight, spans
+from streampca.core.rows import Array, block_rows, of_weight, spans
 from streampca.kafka.chunks import chunked
 from streampca.kafka.client import Messages
 from streampca.kafka.job import Job
@@ -18,8 +18,6 @@ from streampca.monitor.monitor import Monitor
 from streampca.monitor.watch import Scores, Watch
 from streampca.pipeline.batch import Batch
 from streampca.pipeline.stats import Stats
-
-BLOCK_VALUES = 2**17
 
 
 class Shared:
@@ -46,11 +44,8 @@ class Shared:
     @property
     def round_records(self) -> int:
         """While the model knows little, rounds are short, so that it learns before scoring much."""
-        return (
-            sys.maxsize
-            if self.job.settings.learn == "none"
-            else max(self.monitor.pca.n_samples_seen_, 500)
-        )
+        frozen = self.monitor.stream.frozen
+        return sys.maxsize if frozen else max(self.monitor.pca.n_samples_seen_, 500)
 
     def score(self, batch: Batch, learn: bool) -> Scores:
         """Of one partition's rows. Those not to be learned were the leader's, in the warm-up."""
@@ -59,33 +54,24 @@ class Shared:
             result = replace(self.monitor.score(batch.rows), warming_up=np.ones(len(batch), bool))
             self.stats.tally.add(result)
             return result
-        partition, times = (
-            batch.envelopes.partitions[0],
-            np.array(batch.envelopes.timestamps) / 1000,
-        )
+        partition, stream = batch.envelopes.partitions[0], self.monitor.stream
         if partition not in self.watches:
-            self.watches[partition] = self.monitor.new_watch(self.stats.tally)
-        size = max(BLOCK_VALUES // self.monitor.parts()[0].learner.width, 1024)
-        watch, rows = self.watches[partition], batch.rows
-        return Scores.joined(
-            [self._see(watch, rows[span], times[span]) for span in spans(len(rows), size)]
-        )
+            policy, names = self.monitor.policy, stream.watch.episodes.names
+            self.watches[partition] = Watch(policy, names, stream.learner, self.stats.tally)
+        watch, times = self.watches[partition], batch.envelopes.seconds()
+        blocks = spans(len(batch), block_rows(stream.learner.width, least=1024))
+        return Scores.joined([self._see(watch, batch.rows[span], times[span]) for span in blocks])
 
     def _see(self, watch: Watch, rows: Array, times: Array) -> Scores:
-        baseline, _ = self.monitor.parts()
-        scorer, options, rows = (
-            baseline.scorer(),
-            baseline.learner.options,
-            self.monitor.pca.embed(rows),
-        )
+        baseline, options = self.monitor.baseline, self.monitor.pca.options
+        scorer, rows = baseline.scorer(), self.monitor.pca.embed(rows)
         result, weights = watch.see(scorer, baseline.limit.value(scorer), rows, times)
         rows, weights = of_weight(rows, weights)
         if self.monitor.policy.learn != "none" and len(rows):
             self.history = self.history or History(options, rows.shape[1])
             self.history.add(rows, weights)
-            self.imputed = continued(
-                self.imputed, imputed_sum(scorer, options, rows, weights), len(rows), options
-            )
+            holed = imputed_sum(scorer, options, rows, weights)
+            self.imputed = continued(self.imputed, holed, len(rows), options)
             self.rows += len(rows)
         if watch.persists:
             self.shift = watch.run_rows
@@ -94,20 +80,14 @@ class Shared:
 
     @property
     def due(self) -> bool:
-        return (
-            self.pace.ready
-            or self.shift is not None
-            or self.rows >= self.monitor.pca.n_samples_seen_
-        )
+        doubled = self.rows >= self.monitor.pca.n_samples_seen_
+        return self.pace.ready or doubled or self.shift is not None
 
     def store(self, starts: Offsets, stops: Offsets) -> list[Messages]:
-        quantiles = [
-            quantile for watch in self.watches.values() for quantile in watch.take_quantiles()
-        ]
+        quantiles = [q for watch in self.watches.values() for q in watch.take_quantiles()]
         summary = self.history.total() if self.history else None
-        value = Delta(
-            starts, stops, self.rows, summary, self.imputed, quantiles, self.shift
-        ).dumps()
+        delta = Delta(starts, stops, self.rows, summary, self.imputed, quantiles, self.shift)
+        value = delta.dumps()
         self.pace.spend(len(value))
         self._clear()
         return [chunked(self.job.topic("deltas"), self.worker, value)]

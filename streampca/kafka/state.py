@@ -94,7 +94,7 @@ class Checkpoint:
     def fold(self, data: bytes, job: Job) -> Delta | None:
         """Takes in the next delta of the log. None if it was covered already."""
         assert self.monitor
-        baseline, _ = self.monitor.parts()
+        baseline = self.monitor.baseline
         delta = Delta.loads(data, job.topic("deltas"), baseline.learner)
         if all(stop <= self.covered.get(p, 0) for p, stop in delta.stops.items()):
             return None

@@ -105,19 +105,21 @@ class Sampler:
         models.start(monitor, selection)
         models.announce(monitor, selection)
         checkpoint.names, checkpoint.monitor = selection.names, monitor
-        checkpoint.final = self.job.settings.per_key or monitor.parts()[0].learner.warm
+        checkpoint.final = self.job.settings.per_key or monitor.stream.learner.warm
 
     def _learn(self, checkpoint: Checkpoint, monitor: Monitor, sample: dict[int, _Part]) -> None:
         batches = {p: self.decoder.decode(part.records) for p, part in sample.items()}
         rows = []
-        for p, share in shares(monitor.room, {p: len(b) for p, b in batches.items()}).items():
+        for p, share in shares(
+            monitor.stream.room, {p: len(b) for p, b in batches.items()}
+        ).items():
             good = batches[p].envelopes
             stop = good.offsets[share] if good and len(good) > share else sample[p].stop
             checkpoint.sampled[p] = stop
             rows.append(batches[p].rows[:share])
         if any(map(len, rows)):
             monitor.score_then_learn(np.concatenate(rows))
-            checkpoint.final = monitor.refresh().parts()[0].learner.warm
+            checkpoint.final = monitor.refresh().stream.learner.warm
 
     def close(self) -> None:
         self.consumer.close()

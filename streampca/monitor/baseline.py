@@ -37,9 +37,8 @@ def ordinary(rows: Array) -> Array:
         centre = np.nanmedian(rows, axis=0) if np.isnan(rows).any() else np.median(rows, axis=0)
     distance = np.nan_to_num(np.abs(rows - centre))
     moves = np.count_nonzero(distance, axis=0)
-    typical = np.sort(distance, axis=0)[
-        -(moves // 2 + 1).clip(max=len(rows)), np.arange(len(centre))
-    ]
+    middle = -(moves // 2 + 1).clip(max=len(rows))
+    typical = np.sort(distance, axis=0)[middle, np.arange(len(centre))]
     known = moves >= 3
     usual = np.median(typical[known]) if known.any() else 1.0
     bound = np.where(known, WILD * typical, ABSURD * np.fmax(np.abs(centre), usual))
@@ -109,17 +108,15 @@ class Baseline:
             return "theory"
         # With under two rows a column, the faint directions are mostly sampling noise.
         enough = basis.mean.weight >= 2 * len(basis.var)
-        return (
-            "mahalanobis" if self.linear and enough and basis.covariance is not None else "combined"
-        )
+        whole = self.linear and basis.covariance is not None
+        return "mahalanobis" if whole and enough else "combined"
 
     def learn(self, rows: Array, weights: Array | None) -> None:
         """Learns a stream's next rows, and leaves out those of no weight."""
         rows, weights = of_weight(rows, weights)
         if len(rows):
-            self.add_imputed(
-                imputed_sum(self.scorer(), self.learner.options, rows, weights), len(rows)
-            )
+            holed = imputed_sum(self.scorer(), self.learner.options, rows, weights)
+            self.add_imputed(holed, len(rows))
             self.learner.learn(rows, weights)
             self.scorer()  # at once, while the EM sum matches a new basis
 

@@ -45,7 +45,7 @@ class Episodes:
         self.recent: deque[Episode] = deque(maxlen=KEPT)
         self.total = 0
         self.run: Episode | None = None  # the latest alarms, sustained or not
-        self._onset = np.zeros(len(names))
+        self._onset: list[Array] = []  # the contributions of the run's first alarms
 
     @property
     def current(self) -> Episode | None:
@@ -59,20 +59,23 @@ class Episodes:
         for place, (row, time, anomaly) in enumerate(zip(rows, times, anomalies, strict=True)):
             self.advance(row)
             if not self.run:
-                self.run, self._onset = Episode(row, row, time, time), np.zeros(len(self.names))
+                self.run, self._onset = Episode(row, row, time, time), []
             run = self.run
             run.last, run.last_time, run.peak = row, time, max(run.peak, anomaly)
             run.alarms += 1
             if run.alarms <= SUSTAINED:
-                self._onset += blame[place] / SUSTAINED
+                self._onset.append(blame[place])
             if run.alarms == SUSTAINED:
-                run.columns = tuple(most_to_blame(self._onset).tolist())
+                run.columns = tuple(most_to_blame(self._mean_onset()).tolist())
                 run.features = tuple(self.names[column] for column in run.columns)
                 self.recent.append(run)
                 self.total += 1
                 log.info(f"sustained alarm from row {run.start:,}: see {listed(run.features)}")
             sustained.append(run.alarms >= SUSTAINED)
         return sustained
+
+    def _mean_onset(self) -> Array:
+        return sum((row / SUSTAINED for row in self._onset), np.zeros(len(self.names)))
 
     def advance(self, row: int) -> None:
         """Notes that the rows before `row` have all been seen."""
@@ -87,7 +90,7 @@ class Episodes:
     def state(self) -> State:
         brief = self.run and not self.current and asdict(self.run)
         recent = [asdict(episode) for episode in self.recent]
-        return {"recent": recent, "brief": brief, "total": self.total, "onset": self._onset}
+        return {"recent": recent, "brief": brief, "total": self.total, "onset": self._mean_onset()}
 
     def restore(self, state: State) -> None:
         def episode(saved: State) -> Episode:
@@ -95,7 +98,8 @@ class Episodes:
             return Episode(**saved)
 
         self.recent.extend(map(episode, state["recent"]))
-        self.total, self._onset = count(state, "total"), array(state, "onset", len(self.names))
+        self.total = count(state, "total")
+        self._onset = [array(state, "onset", len(self.names)) * SUSTAINED]
         if state["brief"]:
             self.run = episode(state["brief"])
         elif self.recent and self.recent[-1].end is None:

@@ -6,6 +6,7 @@ There the limit is the third highest of the last nine blocks' quantiles, which a
 block or two does not move. Alarmed rows count too: a limit fitted to rows that passed it runs away.
 """
 
+import math
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -54,15 +55,18 @@ class Limit:
     def extend(self, quantiles: list[float]) -> None:
         self.recent = (self.recent + quantiles)[-RECENT_BLOCKS:]
 
+    def merged(self, other: "Limit") -> "Limit":
+        both = sorted(self.recent + other.recent)
+        return Limit(both[:: math.ceil(len(both) / RECENT_BLOCKS) or 1])
+
     @property
     def settled(self) -> bool:
         return len(self.recent) == RECENT_BLOCKS
 
     def value(self, scorer: Scorer) -> float:
         # Rows that never varied score 0, and so would their limit.
-        calibrated = (
-            sorted(self.recent)[round(TYPICAL_BLOCK * (len(self.recent) - 1))] if self.recent else 0
-        )
+        blocks = sorted(self.recent) or [0.0]
+        calibrated = blocks[round(TYPICAL_BLOCK * (len(blocks) - 1))]
         return calibrated if calibrated > 1e-3 else scorer.nominal_limit
 
 
@@ -80,9 +84,8 @@ def held_out(rows: Array, options: Options, scorer: Scorer, policy: Policy) -> l
         estimate: Gaussian | None = None
         if scorer.estimate and (holed := imputed.converged(others, 3, scorer.estimate)):
             estimate = imputed.estimate(learner.summary(), holed)
-        scores.append(
-            Scorer(learner.basis(), scorer.kind, scorer.rate, estimate).measure(rows[fold]).distance
-        )
+        unseen = Scorer(learner.basis(), scorer.kind, scorer.rate, estimate).measure(rows[fold])
+        scores.append(unseen.distance)
     # A quantile that rests on one or two rows can blind the monitor. So one that rests on a few is
     # taken, and carried out to the wanted rate as if the rest of the tail were Gaussian.
     rate, firm = scorer.rate, max(scorer.rate, FIRM_ROWS / count)

@@ -11,18 +11,15 @@ from streampca.core import storage
 from streampca.core.errors import DataError, ModelFileError, NotFittedError, SettingError
 from streampca.core.estimator import StreamingPCA
 from streampca.core.features import one_row
-from streampca.core.learner import PROVISIONAL_GROWTH
-from streampca.core.rows import Array, Rows, dense, spans
+from streampca.core.rows import Array, Rows, dense, spans, take
 from streampca.core.storage import PathLike, State
 from streampca.monitor.baseline import Baseline
 from streampca.monitor.episodes import Episode
 from streampca.monitor.limits import RECENT_BLOCKS, Limit, Sample, quantile, smoothed
 from streampca.monitor.policy import Policy
+from streampca.monitor.stream import Stream
 from streampca.monitor.watch import Scores, Tally, Watch, judged
 
-BLOCK_VALUES = 2**17
-MAX_HELD_BYTES = 2**31
-LOOK_AHEAD = 200
 SETS_THE_LIMIT = ("false_alarm_rate", "limits", "smoothing")
 
 
@@ -63,34 +60,29 @@ class Monitor:
             false_alarm_rate, limits, learn, smoothing, accept_after, accept_minutes
         )
         self.tally = Tally()
-        self._parts: tuple[Baseline, Watch] | None = None
-        self._warmup_rows = np.empty((0, 0))
+        self._stream: Stream | None = None
 
-    def parts(self, warming_up: bool = False) -> tuple[Baseline, Watch]:
+    @property
+    def stream(self) -> Stream:
         """Made once the model's columns are known, and anew if the model is fitted again."""
+        if self._stream and self._stream.learner is self.pca.learner:
+            return self._stream
+        return self._start(warming_up=False)
+
+    def _start(self, warming_up: bool) -> Stream:
         learner, features = self.pca.learner, self.pca.features
         if not (learner and features):
             raise NotFittedError("the monitor has learned no rows yet")
-        if not self._parts or self._parts[0].learner is not learner:
-            if learner.n_samples and not (learner.warm or warming_up):
-                learner.end_warmup()
-            baseline = Baseline(learner, self.policy, linear=learner.width == features.width)
-            self._parts = baseline, self.new_watch(self.tally)
-            self._warmup_rows = np.empty((0, learner.width))
-        return self._parts
-
-    def new_watch(self, tally: Tally) -> Watch:
-        learner, features = self.pca.learner, self.pca.features
-        assert learner
-        assert features
-        held = max(learner.warmup, min(self.policy.accept_after, 2000))
-        if 8 * held * learner.width > MAX_HELD_BYTES:
-            raise SettingError(
-                f"a monitor holds up to {held:,} rows, which at {learner.width:,} features is "
-                "past its limit of 2 GiB: lower warmup and accept_after"
-            )
+        if learner.n_samples and not (learner.warm or warming_up):
+            learner.end_warmup()
+        baseline = Baseline(learner, self.policy, linear=learner.width == features.width)
         names = features.names or tuple(range(features.width))
-        return Watch(self.policy, names, learner.width, held, tally)
+        self._stream = Stream(baseline, Watch(self.policy, names, learner, self.tally))
+        return self._stream
+
+    @property
+    def baseline(self) -> Baseline:
+        return self.stream.baseline
 
     # Batches
 
@@ -104,8 +96,7 @@ class Monitor:
 
     def settle(self, sample: Sample) -> Self:
         """The end of `fit`, for a model that was taught in batches, of which `sample` was taken."""
-        baseline, _ = self.parts()
-        baseline.calibrate(self.pca.embed(sample.rows()), settled=True)
+        self.baseline.calibrate(self.pca.embed(sample.rows()), settled=True)
         return self
 
     def merge(self, other: "Monitor") -> Self:
@@ -113,21 +104,21 @@ class Monitor:
         if not (self.pca.n_samples_seen_ and other.pca.n_samples_seen_):
             self.pca.merge(other.pca)
             return self
-        mine, theirs = self.parts()[0], other.parts()[0]
-        alike = self._index(mine) == other._index(theirs) and not (mine.imputed or theirs.imputed)
+        mine, theirs = self.baseline, other.baseline
+        alike = self._index() == other._index() and not (mine.imputed or theirs.imputed)
         self.pca.merge(other.pca)
-        self._parts = None
+        self._stream = None
         if alike:
-            both = sorted(mine.limit.recent + theirs.limit.recent)
-            self.parts()[0].limit = Limit(both[:: -(-len(both) // RECENT_BLOCKS) or 1])
+            self.baseline.limit = mine.limit.merged(theirs.limit)
         return self
 
-    def _index(self, baseline: Baseline) -> list[object]:
-        return [baseline.scorer().kind, *(getattr(self.policy, name) for name in SETS_THE_LIMIT)]
+    def _index(self) -> list[object]:
+        """What the limit belongs to."""
+        return [self.baseline.scorer().kind, *(getattr(self.policy, n) for n in SETS_THE_LIMIT)]
 
     def calibrate(self, X: Any) -> Self:
         """Sets the limit from normal rows that the model has not learned."""
-        baseline, _ = self.parts()
+        baseline = self.baseline
         if self.policy.limits == "theory":
             raise SettingError('calibrate cannot go with limits="theory", which no rows move')
         blocks = [baseline.scorer().measure(b).distance for b in self._blocks(self._rows(X))]
@@ -139,7 +130,7 @@ class Monitor:
 
     def score(self, X: Any) -> Scores:
         """Scores rows, and changes nothing. Smoothing continues from the stream's last row."""
-        baseline, watch = self.parts()
+        baseline, watch = self.baseline, self.stream.watch
         scorer, level, parts = baseline.scorer(), watch.level, []
         limit, warming_up = baseline.limit.value(scorer), not baseline.learner.warm
         for block in self._blocks(self._rows(X)):
@@ -147,14 +138,13 @@ class Monitor:
             index = smoothed(measured.distance, self.policy.smoothing, level)
             level, anomaly = float(index[-1]), index / limit
             anomaly = anomaly.clip(max=1) if warming_up else anomaly
-            parts.append(
-                judged(scorer, measured, anomaly, len(watch.episodes.names), warming_up)[0]
-            )
-        return Scores.joined(parts or [self._no_scores()])
+            result, _ = judged(scorer, measured, anomaly, len(watch.episodes.names), warming_up)
+            parts.append(result)
+        return self._joined(parts)
 
     def explain(self, x: Any) -> list[tuple[Hashable, float]]:
         """Features and their shares of the blame for one row, largest first."""
-        baseline, watch = self.parts()
+        baseline, watch = self.baseline, self.stream.watch
         scorer, names = baseline.scorer(), watch.episodes.names
         measured = scorer.measure(next(self._blocks(self._rows(one_row(x)))))
         blame = scorer.contributions(measured, np.array([0]))[0, -len(names) :]
@@ -172,86 +162,23 @@ class Monitor:
             raise DataError(f"times has shape {times.shape}, for {rows.shape[0]} rows")
         start, parts = 0, []
         with learner.lock, self.pca.threads():
-            baseline, watch = self.parts()
+            stream = self.stream
             while start < rows.shape[0]:
-                span = slice(start, start + self._stride(baseline, watch))
-                block = dense(self.pca.embed(rows[span]))
-                if learner.warm:
-                    parts.append(
-                        self._step(baseline, watch, block, None if times is None else times[span])
-                    )
-                else:
-                    parts.append(self._warm_up(baseline, watch, block))
+                span = slice(start, start + stream.stride)
+                parts.append(stream.step(dense(self.pca.embed(rows[span])), take(times, span)))
                 start += len(parts[-1].alarm)
-        return Scores.joined(parts or [self._no_scores()])
-
-    @property
-    def room(self) -> int:
-        """How many more rows are sure to meet the same basis and the same limit."""
-        baseline, watch = self.parts()
-        learner = baseline.learner
-        if not learner.warm:
-            return learner.warmup - watch.seen
-        return watch.room if self.policy.learn == "none" else min(watch.room, learner.room)
-
-    def _stride(self, baseline: Baseline, watch: Watch) -> int:
-        """How many rows to measure at once. The watch stops short of them where it must."""
-        learner = baseline.learner
-        if not learner.warm:
-            return self.room
-        if self.policy.learn == "none":
-            return self._block_rows if baseline.limit.settled else watch.block_room
-        # Withheld rows bring a refresh no nearer. Without looking past it, an outage could be
-        # crossed a row at a time.
-        return min(watch.block_room, learner.room + LOOK_AHEAD * watch.withholding)
-
-    def _step(self, baseline: Baseline, watch: Watch, rows: Array, times: Array | None) -> Scores:
-        scorer = baseline.scorer()
-        frozen = self.policy.learn == "none"
-        room = len(rows) if frozen else baseline.learner.room
-        result, weights = watch.see(scorer, baseline.limit.value(scorer), rows, times, room)
-        baseline.observe(watch.take_quantiles())
-        if not frozen:
-            baseline.learn(rows[: len(result.alarm)], weights)
-        # Asked only where every stream stops, so that the cuts in the input do not matter.
-        if watch.persists and watch.until_acceptance == self.policy.accept_after:
-            baseline.accept(watch.run_rows)
-            watch.accept()
-        return result
-
-    def _warm_up(self, baseline: Baseline, watch: Watch, rows: Array) -> Scores:
-        """Warm-up rows are held, to leave out a wild one once there are more to judge by."""
-        held = self._warmup_rows = np.concatenate([self._warmup_rows, rows])
-        watch.seen, learner = len(held), baseline.learner
-        last, warm = learner.last_basis, len(held) == learner.warmup
-        if warm or len(rows) > 1 or not last or len(held) >= PROVISIONAL_GROWTH * last.n_samples:
-            learned = baseline.restart(held, warm)[-len(rows) :]
-        else:
-            learned = np.ones(1, bool)
-        if warm:
-            self._warmup_rows = held[:0].copy()
-        scorer = baseline.scorer()
-        measured = scorer.measure(rows)
-        anomaly = measured.distance / baseline.limit.value(scorer)
-        anomaly = np.where(learned, anomaly.clip(max=1), anomaly)
-        result, _ = judged(scorer, measured, anomaly, len(watch.episodes.names), warming_up=True)
-        self.tally.add(result)
-        return result
+        return self._joined(parts)
 
     def refresh(self) -> Self:
         """Solves now, so that the model reflects every row so far."""
-        baseline, _ = self.parts()
-        with baseline.learner.lock:
-            if len(self._warmup_rows):
-                baseline.restart(self._warmup_rows, warm=False)
-            baseline.learner.refresh()
+        self.stream.refresh()
         return self
 
     # What has happened
 
     @property
     def watch(self) -> Watch | None:
-        return self._parts[1] if self._parts else None
+        return self._stream.watch if self._stream else None
 
     @property
     def episodes_(self) -> list[Episode]:
@@ -264,7 +191,7 @@ class Monitor:
 
         Components count by their variance, so two faint ones that trade places do not read as 90.
         """
-        return self._parts[0].drift() if self._parts else 0.0
+        return self._stream.baseline.drift() if self._stream else 0.0
 
     @property
     def moved_(self) -> list[Hashable]:
@@ -287,12 +214,8 @@ class Monitor:
     def state(self) -> State:
         state: State = {"policy": asdict(self.policy)}
         if self.pca.learner:
-            baseline, watch = self.parts()
-            state |= {
-                "baseline": baseline.state(),
-                "watch": watch.state(),
-                "held": self._warmup_rows,
-            }
+            state["baseline"], state["watch"] = self.baseline.state(), self.stream.watch.state()
+            state["held"] = self.stream.warmup_rows
         return {"model": self.pca.state(), "monitor": state}
 
     @classmethod
@@ -306,8 +229,8 @@ class Monitor:
             raise ModelFileError("damaged: it has a monitor's state and no model's")
         held = storage.array(saved, "held", None, learner.width, holes=True)
         held = held[:0] if monitor.policy.learn == "none" else held  # its warm-up is over
-        baseline, watch = monitor.parts(warming_up=bool(len(held)))
-        monitor._warmup_rows = held
+        stream = monitor._start(warming_up=bool(len(held)))
+        baseline, watch, stream.warmup_rows = stream.baseline, stream.watch, held
         baseline.restore(saved["baseline"])
         watch.restore(saved["watch"])
         if any(changes.get(k, v) != v for k, v in saved["policy"].items() if k in SETS_THE_LIMIT):
@@ -319,15 +242,11 @@ class Monitor:
         return self.pca.admit(X)[1]
 
     def _blocks(self, rows: Rows) -> Iterator[Array]:
-        pieces = spans(rows.shape[0], self._block_rows)
+        pieces = spans(rows.shape[0], self.stream.block_rows)
         return (dense(self.pca.embed(rows[span])) for span in pieces)
 
-    @property
-    def _block_rows(self) -> int:
-        return max(BLOCK_VALUES // self.parts()[0].learner.width, 256)
-
-    def _no_scores(self) -> Scores:
-        basis = self.parts()[0].learner.last_basis
-        scores, floats = np.empty((0, len(basis.variances) if basis else 0)), np.empty(0)
-        flags, blame = np.empty(0, bool), np.empty((0, 0), int)
-        return Scores(scores, floats, floats, floats, flags, blame, np.empty(0, int), flags)
+    def _joined(self, parts: list[Scores]) -> Scores:
+        if parts:
+            return Scores.joined(parts)
+        basis = self.stream.learner.last_basis
+        return Scores.none(len(basis.variances) if basis else 0)

@@ -25,13 +25,12 @@ class Policy:
             one_of(name, getattr(self, name), choices)
         plain = {
             "false_alarm_rate": positive("false_alarm_rate", self.false_alarm_rate, 0.5),
-            "smoothing": None
-            if self.smoothing is None
-            else positive("smoothing", self.smoothing, 1),
             "accept_after": whole("accept_after", self.accept_after, MIN_ACCEPT_ROWS),
-            "accept_minutes": self.accept_minutes
-            and positive("accept_minutes", self.accept_minutes),
         }
+        if self.smoothing is not None:
+            plain["smoothing"] = positive("smoothing", self.smoothing, 1)
+        if self.accept_minutes != 0:
+            plain["accept_minutes"] = positive("accept_minutes", self.accept_minutes)
         for name, value in plain.items():
             object.__setattr__(self, name, value)
 

@@ -19,7 +19,8 @@ import numpy as np
 from streampca.core.basis import Basis
 from streampca.core.holes import RIDGE, FullModel
 from streampca.core.mean import Mean
-from streampca.core.rows import Array, rows_with_holes
+from streampca.core.options import one_of
+from streampca.core.rows import Array, rows_with_holes, spans
 from streampca.core.solve import correlation
 from streampca.core.storage import State, array, number
 from streampca.core.threads import quiet_scipy
@@ -27,6 +28,7 @@ from streampca.monitor import theory
 
 KINDS = ("mahalanobis", "combined", "theory")
 LARGEST = 1e300
+BAND = 96
 # A jump this many times the other columns' deviation, or the column's own value, is no reading.
 ABSURD = 1e6
 
@@ -61,12 +63,7 @@ class Scorer:
         self, basis: Basis, kind: str, rate: float, estimate: Gaussian | None = None
     ) -> None:
         """`estimate` replaces the basis's own mean and covariance where those are pairwise."""
-        self.basis, self.kind, self.rate, self.estimate = (
-            basis,
-            KINDS[KINDS.index(kind)],
-            rate,
-            estimate,
-        )
+        self.basis, self.kind, self.rate, self.estimate = basis, kind, rate, estimate
         self.mean, self.covariance = estimate or (basis.mean, basis.covariance)
         self.constant = np.flatnonzero(basis.var == 0)
         self.moving = len(basis.var) - len(self.constant)
@@ -94,6 +91,7 @@ class Scorer:
             estimate = Gaussian(
                 Mean.restore(estimate["mean"], d), array(estimate, "covariance", d, d)
             )
+        one_of("kind", state["kind"], KINDS)
         return cls(basis, state["kind"], number(state, "rate"), estimate)
 
     def measure(self, rows: Array) -> Measured:
@@ -151,7 +149,7 @@ class Scorer:
 
     @cached_property
     def _whitening(self) -> tuple[Array, float]:
-        """(d, d) W with W @ W.T the inverse covariance, and the covariance's rank."""
+        """Upper triangular W with W @ W.T the inverse covariance, and the covariance's rank."""
         matrix, deviation = correlation(self._live_covariance)
         matrix.flat[:: len(matrix) + 1] += RIDGE
         try:
@@ -176,7 +174,9 @@ class Scorer:
     def _mahalanobis(self, centred: Array, holes: Array | None) -> Array:
         """Over its mean for a new row, so that it compares across sample sizes."""
         whitening, rank = self._whitening
-        distance, n = _squares(centred @ whitening), max(self.mean.weight, 1.0)
+        distance, n = np.zeros(len(centred)), max(self.mean.weight, 1.0)
+        for band in spans(len(whitening), BAND):  # it is triangular, so the zeros are passed over
+            distance += _squares(centred[:, : band.stop] @ whitening[: band.stop, band])
         if holes is None:
             index: Array = distance / theory.mean_t2(rank, n)
             return index

@@ -9,8 +9,9 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
+from streampca.core.errors import SettingError
 from streampca.core.features import listed
-from streampca.core.learner import padded
+from streampca.core.learner import Learner, padded
 from streampca.core.rows import Array
 from streampca.core.storage import State, array, count
 from streampca.monitor.episodes import Episodes, most_to_blame
@@ -26,6 +27,7 @@ MOST_PULL = 10.0
 MOST_LIFT = 3.0
 # A constant column has no scale to judge a jump by, so a huge one is believed only when it repeats.
 MOVES_TO_BELIEVE = 3
+MAX_HELD_BYTES = 2**31
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,11 @@ class Scores:
     blame: Array  # (n, 3) for an alarmed row, the columns most to blame; -1 otherwise
     model: Array  # the id of the basis used
     warming_up: Array
+
+    @classmethod
+    def none(cls, k: int) -> "Scores":
+        floats, flags, blame = np.empty(0), np.empty(0, bool), np.empty((0, 0), int)
+        return cls(np.empty((0, k)), floats, floats, floats, flags, blame, np.empty(0, int), flags)
 
     @classmethod
     def joined(cls, parts: list["Scores"]) -> "Scores":
@@ -88,10 +95,15 @@ def judged(
 
 class Watch:
     def __init__(
-        self, policy: Policy, names: tuple[Hashable, ...], width: int, held: int, tally: Tally
+        self, policy: Policy, names: tuple[Hashable, ...], learner: Learner, tally: Tally
     ) -> None:
-        """`width` counts the learner's columns. The last `held` rows of a long run are kept."""
-        self.policy, self.held = policy, held
+        self.policy, width = policy, learner.width
+        self.held = max(learner.warmup, min(policy.accept_after, 2000))  # of a long run's last rows
+        if 8 * self.held * width > MAX_HELD_BYTES:
+            raise SettingError(
+                f"a monitor holds up to {self.held:,} rows, which at {width:,} features is past "
+                "its limit of 2 GiB: lower warmup and accept_after"
+            )
         self.episodes = Episodes(policy.gap, names)
         self.seen = 0
         self.tally = tally
@@ -121,7 +133,7 @@ class Watch:
             rows, index, measured = rows[:stop], index[:stop], measured.head(stop)
         self.level = float(index[-1]) if self.policy.smoothing else None
         result, contributions = judged(scorer, measured, index / limit, len(self.episodes.names))
-        alarmed = np.flatnonzero(result.alarm)
+        alarmed = result.alarm.nonzero()[0]
         opened = self.episodes.total
         when = [None] * len(alarmed) if times is None else times[alarmed].tolist()
         sustained = self.episodes.add(
@@ -130,18 +142,20 @@ class Watch:
         self.seen += len(rows)
         self.episodes.advance(self.seen)
         self.tally.add(result, self.episodes.total - opened)
-        counted = index.copy()
-        counted[alarmed[sustained]] = index[alarmed[sustained]].clip(max=MOST_LIFT * limit)
+        counted, in_episode = index.copy(), alarmed[sustained]
+        counted[in_episode] = np.minimum(index[in_episode], MOST_LIFT * limit)
         self._fill_block(counted)
         doubted = self._doubted(scorer, measured.moved)
         if self.policy.learn != "normal":
             return result, None
         self._hold(rows)
+        if not (len(in_episode) or doubted or measured.distance.max() > MOST_PULL * limit):
+            return result, None
         weights = MOST_PULL / np.maximum(measured.distance / limit, MOST_PULL)
-        weights[alarmed[sustained]] = 0
+        weights[in_episode] = 0
         weights[doubted] = 0
         self.tally.withheld += len(weights) - int(np.count_nonzero(weights))
-        return result, None if (weights == 1).all() else weights
+        return result, weights
 
     def _reach(self, alarm: Array, room: int) -> int:
         if self.policy.learn != "normal":
@@ -162,7 +176,7 @@ class Watch:
         taken, self.quantiles = self.quantiles, []
         return taken
 
-    def _doubted(self, scorer: Scorer, moved: Array | None) -> list[int]:
+    def _doubted(self, scorer: Scorer, moved: Array | None) -> list[np.intp]:
         """Reports constant columns that move, and gives the rows in which they jump absurdly."""
         if moved is None or not moved.any():
             return []
@@ -176,10 +190,7 @@ class Watch:
         absurd = scorer.absurd_moves(moved)
         jumps = self._jumps[scorer.constant] + absurd.cumsum(axis=0)
         self._jumps[scorer.constant] = jumps[-1]
-        doubted: list[int] = np.flatnonzero(
-            (absurd & (jumps < MOVES_TO_BELIEVE)).any(axis=1)
-        ).tolist()
-        return doubted
+        return list(np.flatnonzero((absurd & (jumps < MOVES_TO_BELIEVE)).any(axis=1)))
 
     def moved_names(self) -> list[Hashable]:
         names = self.episodes.names

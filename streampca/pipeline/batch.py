@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streampca.core.rows import Array, is_ordinary, refusal, too_large
+from streampca.core.rows import NO_HOLES, Array, is_ordinary, refusal, too_large
 from streampca.pipeline.selection import Selection
 
 # By a record's place in its batch: why it is rejected, or None if it is only skipped.
@@ -42,6 +42,9 @@ class Records:
                 return self
             return Records(*(part[places] for part in parts))
         return Records(*(list(map(part.__getitem__, places)) for part in parts))
+
+    def seconds(self) -> Array:
+        return np.fromiter(self.timestamps, np.float64, len(self)) / 1000
 
     def by_partition(self) -> dict[int, "Records"]:
         runs, start = dict[int, list[Records]](), 0
@@ -81,10 +84,10 @@ class Batch:
         places = np.arange(len(self)) if self.kept is None else self.kept
         stay = np.flatnonzero(~np.isin(places, list(problems)))
         fields = self.fields
-        if fields is not None:
-            fields = (
-                [fields[row] for row in stay.tolist()] if isinstance(fields, list) else fields[stay]
-            )
+        if isinstance(fields, list):
+            fields = [fields[row] for row in stay.tolist()]
+        elif fields is not None:
+            fields = fields[stay]
         rejects = [Reject(place, why, record(place)) for place, why in problems.items() if why]
         skipped = self.skipped + len(problems) - len(rejects)
         return Batch(self.rows[stay], fields, places[stay], sorted(self.rejects + rejects), skipped)
@@ -112,10 +115,6 @@ def screened(
         for place in np.flatnonzero(refused.any(axis=1)).tolist():
             column = int(refused[place].argmax())
             value = float(rows[place, column])
-            cause = (
-                "a kernel model cannot take missing values"
-                if holes[place, column]
-                else refusal(value)
-            )
+            cause = NO_HOLES if holes[place, column] else refusal(value)
             problems.setdefault(place, f"feature {selection.names[column]!r}: {cause}")
     return Batch(rows, fields).without(problems, record)

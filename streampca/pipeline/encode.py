@@ -1,8 +1,8 @@
 """Outputs and rejects as JSON."""
 
 import base64
-from collections.abc import Sequence
-from itertools import repeat
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, repeat
 from typing import Any
 
 import msgspec
@@ -47,8 +47,9 @@ def as_json(fields: Any) -> list[Any] | None:
     return list(map(msgspec.Raw, lines))
 
 
-def json_lines(batch: Batch, result: Scores, names: Sequence[str]) -> bytearray:
-    count, records, lines = len(batch), batch.envelopes, bytearray()
+def _outputs(batch: Batch, result: Scores, names: Sequence[str]) -> Iterator[Iterable[Output]]:
+    """A chunk at a time."""
+    count, records = len(batch), batch.envelopes
     blame: list[Any] = [None] * count
     for row, features in blamed(result, names).items():
         blame[row] = features
@@ -59,7 +60,7 @@ def json_lines(batch: Batch, result: Scores, names: Sequence[str]) -> bytearray:
         scores = result.scores[span].tolist()
         if batch.widths is not None:
             scores = [row[:k] for row, k in zip(scores, batch.widths[span].tolist(), strict=True)]
-        outputs = map(
+        yield map(
             Output,
             scores,
             *(figure[span].tolist() for figure in figures),
@@ -69,12 +70,14 @@ def json_lines(batch: Batch, result: Scores, names: Sequence[str]) -> bytearray:
             result.warming_up[span].tolist(),
             blame[span],
         )
-        lines += _encoder.encode_lines(outputs)
-    return lines
+
+
+def json_lines(batch: Batch, result: Scores, names: Sequence[str]) -> bytes:
+    return b"".join(map(_encoder.encode_lines, _outputs(batch, result, names)))
 
 
 def json_values(batch: Batch, result: Scores, names: Sequence[str]) -> list[bytes]:
-    return bytes(json_lines(batch, result, names)).split(b"\n")[:-1]
+    return list(map(_encoder.encode, chain.from_iterable(_outputs(batch, result, names))))
 
 
 def reject_line(reject: Reject, source: str) -> bytes:

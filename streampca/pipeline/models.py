@@ -88,7 +88,7 @@ def start(monitor: Monitor, selection: Selection) -> None:
         monitor.pca.start(features)
     elif not monitor.pca.features.names:
         monitor.pca.features = features
-        monitor.parts()[1].episodes.names = tuple(selection.names)
+        monitor.stream.watch.episodes.names = tuple(selection.names)
 
 
 def announce(monitor: Monitor, selection: Selection) -> None:

@@ -5,8 +5,6 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import Protocol
 
-import numpy as np
-
 from streampca.core.threads import suit_width
 from streampca.monitor.monitor import Monitor
 from streampca.monitor.watch import Scores
@@ -33,7 +31,7 @@ def started(
             if selection.names and announced is None:
                 models.start(monitor, selection)
                 models.announce(monitor, selection)
-                suit_width(monitor.parts()[0].learner.width)
+                suit_width(monitor.stream.learner.width)
                 announced = len(selection.passed_over)
             elif announced is not None and announced < len(selection.passed_over):
                 models.announce_passed_over(selection, announced)
@@ -45,9 +43,9 @@ def started(
 
 def score(monitor: Monitor, batch: Batch, stats: Stats) -> Scores:
     """Scores a batch that has rows, and learns from it as the monitor's policy says."""
-    times = np.array(batch.envelopes.timestamps) / 1000 if batch.envelopes else None
+    times = batch.envelopes.seconds() if batch.envelopes else None
     result = monitor.score_then_learn(batch.rows, times)
-    if result.warming_up[0] and monitor.parts()[0].learner.warm:
+    if result.warming_up[0] and monitor.stream.learner.warm:
         basis = monitor.pca.basis
         share = basis.variance_ratios.sum()
         log.info(
