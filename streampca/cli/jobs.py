@@ -5,14 +5,14 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from functools import partial
 
 import click
 
 from streampca.core import storage
 from streampca.core.errors import DataError, SettingError
-from streampca.files import sinks, sources
+from streampca.files import npy, sinks, sources
 from streampca.monitor.monitor import Monitor
 from streampca.pipeline import models, step
 from streampca.pipeline.batch import Batch
@@ -90,13 +90,6 @@ def open_sink(place: str, selection: Selection) -> AbstractContextManager[step.S
     return plain.open_sink(address.Address.parse(place), selection)
 
 
-def checked(batches: Iterable[Batch], selection: Selection, stats: Stats) -> Iterator[Batch]:
-    """Input of which nothing at all could be used is an error, not an empty result."""
-    yield from batches
-    if stats.outcomes["rejected"] and not stats.outcomes["emitted"]:
-        raise DataError("every record was rejected") if selection.names else selection.no_features()
-
-
 def read(
     batches: Iterable[Batch | None],
     output: str | None,
@@ -105,14 +98,26 @@ def read(
     stats: Stats,
 ) -> Iterator[Batch]:
     """Starts the model, sets rejects aside and keeps count."""
-    rejects = sinks.rejects_path(
-        None if is_kafka(output or "") else output, selection.settings.rejects
-    )
-    return checked(
-        sinks.setting_aside(step.started(batches, monitor, selection, stats), rejects),
-        selection,
-        stats,
-    )
+    file = None if is_kafka(output or "") else output
+    rejects = sinks.rejects_path(file, selection.settings.rejects)
+    yield from sinks.setting_aside(step.started(batches, monitor, selection, stats), rejects)
+    # Input of which nothing at all could be used is an error, not an empty result.
+    if stats.outcomes["rejected"] and not stats.outcomes["emitted"]:
+        raise DataError("every record was rejected") if selection.names else selection.no_features()
+
+
+@contextmanager
+def open_source(
+    paths: Sequence[str], sink: str, selection: Selection, stats: Stats, stop: threading.Event
+) -> Iterator[Iterable[Batch | None]]:
+    """Files, or one topic."""
+    if is_kafka(paths[0]):
+        from streampca.kafka import address, plain
+
+        yield plain.Source(address.Address.parse(paths[0]), selection, stats, stop)
+    else:
+        with progress("scoring", ["-"] if sink == "-" and sys.stdout.isatty() else paths) as bar:
+            yield sources.read(paths, selection, stop, bar)
 
 
 def stream(
@@ -123,19 +128,30 @@ def stream(
     stats: Stats,
     stop: threading.Event,
 ) -> None:
-    """Files, or one topic, to one sink, in this process."""
+    """From the source to the sink, in this process."""
     selection = models.selection_for(settings, monitor)
     stats.follow(monitor)
-    with ExitStack() as stack:
-        batches: Iterable[Batch | None]
-        if is_kafka(paths[0]):
-            from streampca.kafka import address, plain
-
-            batches = plain.Source(address.Address.parse(paths[0]), selection, stats, stop)
-        else:
-            shown = ["-"] if sink == "-" and sys.stdout.isatty() else paths
-            batches = sources.read(
-                paths, selection, stop, stack.enter_context(progress("scoring", shown))
-            )
-        opened = stack.enter_context(open_sink(sink, selection))
+    with (
+        open_source(paths, sink, selection, stats, stop) as batches,
+        open_sink(sink, selection) as opened,
+    ):
         step.pump(read(batches, sink, monitor, selection, stats), monitor, [opened], stats)
+
+
+def project(
+    paths: Sequence[str],
+    sink: str,
+    monitor: Monitor,
+    settings: Settings,
+    stats: Stats,
+    stop: threading.Event,
+) -> None:
+    """As `stream` with a frozen model, to `.npy`. That holds no figures, which cost d x d a row."""
+    selection, pca = models.selection_for(settings, monitor), monitor.pca
+    with (
+        open_source(paths, sink, selection, stats, stop) as batches,
+        sinks.open_file(sink, "npy") as file,
+        closing(npy.Writer(file)) as writer,
+    ):
+        for batch in filter(len, read(batches, sink, monitor, selection, stats)):
+            writer.append(pca.basis.project(pca.embed(batch.rows)))

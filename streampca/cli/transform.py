@@ -25,11 +25,12 @@ def command(files: tuple[str, ...], output: str, settings: Settings) -> None:
     if not settings.model:
         raise SettingError("transform needs --model")
     from streampca.cli import jobs
-    from streampca.files.sinks import check_outputs, rejects_path
+    from streampca.files.sinks import check_outputs, output_format, rejects_path
     from streampca.pipeline.stats import Stats
 
     settings, stats = replace(settings, learn="none"), Stats()
     jobs.check_files([*files, output])
     check_outputs([*files, settings.model], [output, rejects_path(output, settings.rejects)])
-    jobs.stream(files, output, jobs.monitor_for(settings), settings, stats, jobs.abort_on_signal())
+    job = jobs.project if output_format(output, settings) == "npy" else jobs.stream
+    job(files, output, jobs.monitor_for(settings), settings, stats, jobs.abort_on_signal())
     logging.getLogger("streampca").info(f"done: {stats.totals()}")

@@ -25,8 +25,9 @@ def keep_signs(axes: Array, previous: Array | None) -> Array:
 def procrustes(axes: Array, previous: Array) -> Array:
     """The (k, k) rotation R that brings `R.T @ axes` closest to the `previous` output axes."""
     count = len(axes)
-    overlap = TIE * np.eye(count)  # where the past says nothing, an axis keeps its own column
-    overlap[:, : len(previous)] += axes @ previous[:count].T
+    overlap = np.zeros((count, count))
+    overlap[:, : len(previous)] = axes.dot(previous[:count].T)
+    overlap.flat[:: count + 1] += TIE  # where the past says nothing, an axis keeps its own column
     left, _, right = np.linalg.svd(overlap)
-    rotation: Array = left @ right
+    rotation: Array = left.dot(right)
     return rotation

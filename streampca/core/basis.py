@@ -58,7 +58,7 @@ class Basis:
         components = align.keep_signs(spectrum.axes[:k], previous.live_axes if previous else None)
         rotation = None
         if options.align == "rotate" and previous:
-            rotation = align.procrustes(components * (variances > 0)[:, None], previous.output_axes)
+            rotation = align.procrustes(_live(components, variances), previous.output_axes)
         whole = len(spectrum.variances) == width and not spectrum.error_bound
         rest = spectrum.variances[k:].sum() if whole else max(spectrum.total - variances.sum(), 0)
         remembered = max(min(n_samples, options.window or n_samples), spectrum.mean.weight)
@@ -111,19 +111,17 @@ class Basis:
     def variance_ratios(self) -> Array:
         return self.variances / (self.total_variance or 1.0)
 
-    @cached_property
+    @property
     def live_axes(self) -> Array:
         """The components, with zeros for a null direction."""
-        if self.variances[-1]:
-            return self.components
-        return self.components * (self.variances > 0)[:, None]
+        return _live(self.components, self.variances)
 
     @property
     def output_axes(self) -> Array:
         return self._rotated(self.live_axes)
 
     def _rotated(self, axes: Array) -> Array:
-        return axes if self.rotation is None else self.rotation.T @ axes
+        return axes if self.rotation is None else self.rotation.T.dot(axes)
 
     @property
     def _units(self) -> Array | float:
@@ -162,7 +160,7 @@ class Basis:
     def outputs(self, along: Array) -> Array:
         """Scores from the coordinates along `live_axes`: whitened and rotated as asked."""
         scores: Array = along / np.transpose(self._units) if self.whiten else along
-        return scores if self.rotation is None else scores @ self.rotation
+        return scores if self.rotation is None else scores.dot(self.rotation)
 
     def project_whole(self, rows: Array) -> Array:
         """Scores of one dense row or a block of them; NaN where a row has a hole."""
@@ -193,6 +191,10 @@ class Basis:
         rows += self.mean.offset
         rows += self.mean.origin
         return rows
+
+
+def _live(components: Array, variances: Array) -> Array:
+    return components if variances[-1] else components * (variances > 0)[:, None]
 
 
 def _count(spectrum: Spectrum, wanted: int | float | None) -> int:

@@ -115,17 +115,17 @@ class Features:
         if not self.names or tuple(columns) == self.names:
             return frames.values(frame)
         place = {name: index for index, name in enumerate(columns)}
-        present = np.array([name in place for name in self.names])
-        if not (absent_is_hole or present.all()):
-            raise DataError(f"the frame lacks {listed(n for n in self.names if n not in place)}")
+        absent = [name for name in self.names if name not in place]
+        if absent and not absent_is_hole:
+            raise DataError(f"the frame lacks {listed(absent)}")
         self._report_unknown(columns)
         if len(place) < len(columns):
             raise DataError(f"the frame's column names are repeated: {_repeated(columns)}")
         values = frames.values(frame, [place[name] for name in self.names if name in place])
-        if present.all():
+        if not absent:
             return values
         rows = np.full((len(values), self.width), np.nan, np.result_type(values, np.float32))
-        rows[:, present] = values
+        rows[:, [name in place for name in self.names]] = values
         return rows
 
     def _report_unknown(self, names: Iterable[Hashable]) -> None:

@@ -50,7 +50,7 @@ def values(frame: Any, columns: list[int] | None = None) -> Array:
             frame, columns = frame.iloc[:, columns], None
         matrix: Array = frame.to_numpy()
         if matrix.dtype.kind in "biuf":
-            return matrix if columns is None else matrix[:, columns]
+            return matrix if columns is None else matrix.T.take(columns, axis=0).T
     import narwhals
 
     table = _wrapped(frame) if columns is None else _wrapped(frame)[:, columns]

@@ -302,6 +302,9 @@ def padded(parts: list[Array]) -> Array:
     if len(parts) == 1:
         return parts[0]
     width = max(part.shape[1] for part in parts)
-    return np.concatenate(
-        [p if p.shape[1] == width else np.pad(p, ((0, 0), (0, width - p.shape[1]))) for p in parts]
-    )
+    return np.concatenate([widened(part, width) for part in parts])
+
+
+def widened(scores: Array, width: int) -> Array:
+    missing = width - scores.shape[1]
+    return np.pad(scores, ((0, 0), (0, missing))) if missing else scores

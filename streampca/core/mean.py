@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from streampca.core.rows import Array, subtract_row
+from streampca.core.rows import Array, ones
 from streampca.core.storage import State, array, number
 
 Weight = TypeVar("Weight", float, Array)
@@ -57,12 +57,12 @@ class Mean(NamedTuple):
         Fills (n + 1, d) `out` so that `out.T @ out` is what the rows add to the scatter.
         """
         centred = out[:-1]
-        shares = np.ones(len(rows)) if weights is None else weights
+        shares = ones(len(rows)) if weights is None else weights
         origin = rows[0 if weights is None else weights.argmax()].astype(np.float64)
-        subtract_row(rows, origin, centred)
+        np.subtract(rows, origin, out=centred)
         weight = float(len(rows) if weights is None else weights.sum())
         offset = shares @ centred / weight
-        subtract_row(centred, offset, centred)
+        centred -= offset
         if weights is not None:
             centred *= np.sqrt(weights)[:, None]
         mean, out[-1] = self.pooled(Mean(weight, origin, offset))

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Hashable, Iterator, Sequence
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,7 +18,6 @@ EPSILON = float(np.finfo(np.float64).eps)
 MAX_MAGNITUDE = 1e100
 MAX_WEIGHT = 1e50
 BLOCK_VALUES = 2**17
-FOLD = 40
 NO_HOLES = "a kernel model cannot take missing values"
 
 
@@ -49,16 +49,12 @@ def block_rows(width: int, least: int) -> int:
     return max(BLOCK_VALUES // width, least)
 
 
-def subtract_row(rows: Array, row: Array, out: Array) -> None:
-    """numpy pays for each row of a broadcast, so narrow ones are taken many as one."""
-    narrow = len(row) < 32 and rows.flags.c_contiguous and out.flags.c_contiguous
-    if narrow and len(rows) > 8 * FOLD:
-        whole, long = len(rows) - len(rows) % FOLD, row[None].repeat(FOLD, axis=0).ravel()
-        shape = -1, len(long)
-        np.subtract(rows[:whole].reshape(shape), long, out=out[:whole].reshape(shape))
-        rows, out = rows[whole:], out[whole:]
-    if len(rows):
-        np.subtract(rows, row, out=out)
+@lru_cache(maxsize=8)
+def ones(count: int) -> Array:
+    """A product with these sums many times faster than `sum` does."""
+    values = np.ones(count)
+    values.setflags(write=False)
+    return values
 
 
 def take(weights: Array | None, index: slice | Array) -> Array | None:
@@ -74,7 +70,7 @@ def of_weight(rows: Rows, weights: Array | None) -> tuple[Rows, Array | None]:
 
 def rows_with_holes(rows: Rows) -> Array:
     """A mask. Checked values are finite, so a row's sum is NaN only for a hole."""
-    mask: Array = np.isnan(rows @ np.ones(rows.shape[1]))
+    mask: Array = np.isnan(rows @ ones(rows.shape[1]))
     return mask
 
 

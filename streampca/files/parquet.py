@@ -1,8 +1,6 @@
 """Reads Parquet in batches. A struct's fields are named by path, and a vector's values by index."""
 
-from collections import deque
-from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from functools import partial
 from typing import Any
@@ -11,12 +9,12 @@ import msgspec
 import polars as pl
 
 from streampca.core.errors import DataError
+from streampca.files.ahead import ahead
 from streampca.files.tables import Table
 from streampca.pipeline.batch import Batch, Problems
 from streampca.pipeline.selection import SAMPLE_RECORDS, Selection
 
 BATCH_VALUES = 2**20
-PARTS_AHEAD = 5
 
 
 def read(path: str, selection: Selection, advance: Callable[[float], None]) -> Iterator[Batch]:
@@ -27,7 +25,7 @@ def read(path: str, selection: Selection, advance: Callable[[float], None]) -> I
         with ExitStack() as stack:
             stream = stack.enter_context(pyarrow.OSFile(path))
             file = pyarrow.parquet.ParquetFile(stream, buffer_size=2**13, pre_buffer=False)
-            parts = _ahead(file.iter_batches(_batch_rows(file.metadata)))
+            parts = ahead(file.iter_batches(_batch_rows(file.metadata)))
             table, lengths, done = None, None, 0
             for part in stack.enter_context(closing(parts)):
                 source, problems = pl.DataFrame(part), Problems()
@@ -52,18 +50,6 @@ def _batch_rows(metadata: Any) -> int:
         values += sum(group.column(index).num_values for index in range(group.num_columns))
         rows += group.num_rows
     return max(min(BATCH_VALUES * rows // values, BATCH_VALUES), SAMPLE_RECORDS)
-
-
-def _ahead(parts: Iterator[Any]) -> Generator[Any, None, None]:
-    """Decodes on another thread, several parts ahead, since a new page's cost comes all at once."""
-    pool = ThreadPoolExecutor(1)
-    pending = deque(pool.submit(next, parts, None) for _ in range(PARTS_AHEAD))
-    try:
-        while (part := pending.popleft().result()) is not None:
-            pending.append(pool.submit(next, parts, None))
-            yield part
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 def _record(frame: pl.DataFrame, row: int) -> bytes:

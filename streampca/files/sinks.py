@@ -5,21 +5,31 @@ import logging
 import os
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
 from streampca.core.errors import SettingError
+from streampca.core.learner import widened
 from streampca.core.storage import atomic
+from streampca.files import npy
 from streampca.files.lines import UNPACKERS
 from streampca.files.sources import format_of
 from streampca.monitor.watch import Scores
 from streampca.pipeline import encode
 from streampca.pipeline.batch import Batch
 from streampca.pipeline.selection import Selection
+from streampca.pipeline.settings import Settings
 from streampca.pipeline.step import Sink
 
 log = logging.getLogger("streampca")
+
+
+def _is_stream(path: str) -> bool:
+    """Standard output, a pipe or a device."""
+    is_stored = os.path.isfile(path) or os.path.isdir(path)
+    return path == "-" or (os.path.exists(path) and not is_stored)
 
 
 def check_outputs(inputs: Iterable[str | None], outputs: Iterable[str | None]) -> None:
@@ -31,11 +41,7 @@ def check_outputs(inputs: Iterable[str | None], outputs: Iterable[str | None]) -
 
     taken = {identity(path): "an input" for path in inputs if path}
     for path in outputs:
-        if (
-            not path
-            or path == "-"
-            or (os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path)))
-        ):
+        if not path or _is_stream(path):
             continue
         if use := taken.get(identity(path)):
             raise SettingError(f"{path} is already {use}: choose another name for the output")
@@ -53,9 +59,30 @@ class _JsonLines:
         self.file.flush()
 
 
+class _OneWidth:
+    """For a table, whose columns are fixed: a warm-up's scores wait for its end, which fixes k."""
+
+    def __init__(self, sink: Sink) -> None:
+        self.sink, self.k, self.waiting = sink, 0, list[tuple[Batch, Scores]]()
+
+    def write(self, batch: Batch, result: Scores) -> None:
+        self.waiting.append((batch, result))
+        if not result.warming_up[-1]:
+            self.drain()
+
+    def drain(self) -> None:
+        self.k = self.k or max((result.scores.shape[1] for _, result in self.waiting), default=0)
+        for batch, result in self.waiting:
+            self.sink.write(batch, replace(result, scores=widened(result.scores, self.k)))
+        self.waiting = []
+
+
+def output_format(path: str, settings: Settings) -> str:
+    return settings.output_format or format_of(path) or "jsonl"
+
+
 @contextmanager
-def open_sink(path: str, selection: Selection) -> Iterator[Sink]:
-    kind = selection.settings.output_format or format_of(path) or "jsonl"
+def open_file(path: str, kind: str) -> Iterator[IO[bytes]]:
     packing = Path(path).suffix.lower()
     if packing in UNPACKERS and (packing != ".gz" or kind in ("parquet", "npy")):
         raise SettingError(f"{path}: only text outputs can be compressed, and only as .gz")
@@ -65,25 +92,39 @@ def open_sink(path: str, selection: Selection) -> Iterator[Sink]:
         file: Any = sys.stdout.buffer if path == "-" else stack.enter_context(atomic(path))
         if packing == ".gz":
             file = stack.enter_context(gzip.GzipFile("", "wb", 1, file))
+        yield file
+
+
+@contextmanager
+def open_sink(path: str, selection: Selection) -> Iterator[Sink]:
+    kind = output_format(path, selection.settings)
+    with open_file(path, kind) as file:
         if kind == "jsonl":
             yield _JsonLines(file, selection)
-        else:
-            from streampca.files.writers import TableWriter
+            return
+        with closing(_writer(file, kind, selection)) as writer:
+            yield (sink := _OneWidth(writer))
+            sink.drain()
 
-            writer = TableWriter(file, kind, selection)
-            stack.callback(writer.close)
-            yield writer
-            writer.finish()
+
+def _writer(file: IO[bytes], kind: str, selection: Selection) -> Any:
+    if kind == "npy":
+        return npy.Writer(file)
+    from streampca.files.writers import TableWriter  # which loads polars
+
+    return TableWriter(file, kind, selection)
 
 
 def rejects_path(output: str | None, given: str | None) -> str | None:
     """Beside an output file, unless given. None is standard error."""
-    is_file = output and output != "-" and (os.path.isfile(output) or not os.path.exists(output))
-    return given or (f"{output}.rejected.jsonl" if is_file else None)
+    return given or (f"{output}.rejected.jsonl" if output and not _is_stream(output) else None)
 
 
 def setting_aside(batches: Iterable[Batch], path: str | None) -> Iterator[Batch]:
-    """Passes batches on, and writes their rejects as JSON lines. The file is made for the first."""
+    """Passes batches on, and writes their rejects as JSON lines. The file is made for the first.
+
+    If there is none, an earlier run's file is emptied, as it would be taken for this run's.
+    """
     with ExitStack() as stack:
         file = None if path else sys.stderr.buffer
         for batch in batches:
@@ -98,3 +139,5 @@ def setting_aside(batches: Iterable[Batch], path: str | None) -> Iterator[Batch]
                     file.write(encode.reject_line(reject, batch.origin))
                 file.flush()
             yield batch
+        if file is None and path and os.path.isfile(path):
+            os.truncate(path, 0)

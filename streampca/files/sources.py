@@ -4,23 +4,19 @@ import os
 import re
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
 from itertools import chain
 from pathlib import Path
-from tokenize import TokenError
-
-import numpy as np
 
 from streampca.core.errors import DataError, SettingError
-from streampca.core.rows import Array, spans
+from streampca.files import npy
+from streampca.files.ahead import ahead
 from streampca.files.lines import UNPACKERS, Lines
-from streampca.pipeline.batch import Batch, screened
+from streampca.pipeline.batch import Batch
 from streampca.pipeline.decode import RAW, Decoder
-from streampca.pipeline.selection import SAMPLE_RECORDS, Census, Selection, unnamed
+from streampca.pipeline.selection import SAMPLE_RECORDS, Selection
 
 SUFFIXES = {".csv": "csv", ".tsv": "tsv", ".parquet": "parquet", ".pq": "parquet", ".npy": "npy"}
 SUFFIXES |= dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl")
-NPY_BATCH_VALUES = 2**20
 ONE_DOCUMENT = re.compile(rb"\s*(\[\s*[\[{]|[\[{][ \r]*\n\s)")
 
 Advance = Callable[[float], None]
@@ -72,11 +68,9 @@ def _read(
         from streampca.files import parquet
 
         return parquet.read(path, selection, advance)
-    return (
-        _npy(path, selection, advance)
-        if kind == "npy"
-        else _text(path, kind, selection, stop, advance)
-    )
+    if kind == "npy":
+        return npy.read(path, selection, advance)
+    return _text(path, kind, selection, stop, advance)
 
 
 def _text(
@@ -96,6 +90,8 @@ def _text(
         from streampca.files import csv
 
         batches = csv.read(chain([first], chunks), selection)
+        if size:  # not from a pipe, where what was read ahead could not be read again
+            batches = ahead(batches)
     for batch in batches:
         advance(lines.position / (size or 1))
         yield batch
@@ -116,41 +112,4 @@ def json_lines(chunks: Iterable[bytes | None], selection: Selection) -> Iterator
         batch = decoder.decode(values)
         batch.number_from(line + 1)
         line += len(values)
-        yield batch
-
-
-def _npy_record(part: Array, row: int) -> bytes:
-    return str(part[row].tolist()).encode()
-
-
-def _npy(path: str, selection: Selection, advance: Advance) -> Iterator[Batch]:
-    def mapped() -> Array:
-        try:
-            array = np.lib.format.open_memmap(path, mode="r")
-        except (ValueError, EOFError, SyntaxError, TypeError, TokenError) as error:
-            raise DataError(f"it is damaged, or not an array of numbers: {error}") from None
-        if array.ndim not in (1, 2) or array.dtype.kind not in "biuf":
-            raise DataError(
-                f"it holds {array.dtype} of shape {array.shape}, not a table of numbers"
-            )
-        return np.asarray(array[:, None] if array.ndim == 1 else array)
-
-    count, width = mapped().shape
-    names = {name: column for column, name in enumerate(unnamed(width))}
-    if len(selection.names) != width:
-        selection.settle(dict.fromkeys(names, Census(1, 0)))
-        if not set(selection.names) <= set(names):
-            raise DataError(
-                f"it has {width} columns and the model has {len(selection.names)} features"
-            )
-    columns = (
-        [names[name] for name in selection.names] if set(selection.names) <= set(names) else None
-    )
-    for span in spans(count, max(NPY_BATCH_VALUES // max(width, 1), SAMPLE_RECORDS)):
-        part = mapped()[span]  # mapped anew, so that the pages already read are let go
-        rows = part if columns in (None, list(range(width))) else part[:, columns]
-        rows = rows.astype(np.float32 if rows.dtype == np.float32 else np.float64, copy=False)
-        batch = screened(rows, None, {}, selection, partial(_npy_record, part))
-        batch.number_from(span.start + 1)
-        advance(span.stop / count)
         yield batch

@@ -1,22 +1,25 @@
-"""Outputs as a table: CSV, TSV, Parquet, or the scores alone as `.npy`."""
+"""Outputs as a table: CSV, TSV or Parquet."""
 
 import io
 import logging
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import IO, Any
 
 import msgspec
-import numpy as np
 import polars as pl
 
-from streampca.core.learner import padded
+from streampca.core.errors import DataError
 from streampca.files.numbers import COMMA, POINT
 from streampca.monitor.watch import Scores
 from streampca.pipeline.batch import Batch
 from streampca.pipeline.encode import blamed
-from streampca.pipeline.selection import Selection
+from streampca.pipeline.selection import SAMPLE_RECORDS, Selection
 
 log = logging.getLogger("streampca")
 
+FIGURES = ("model", "t2", "spe", "anomaly", "alarm", "warming_up")
+OTHERS = "other_fields"
 FORMULA = r"^[=+\-@\t\r]"
 
 
@@ -27,114 +30,84 @@ def defused(text: pl.Series) -> pl.Series:
 
 
 def _text(value: Any) -> str | None:
-    return (
-        value
-        if value is None or type(value) is str
-        else msgspec.json.encode(value, enc_hook=str).decode()
-    )
+    if value is None or type(value) is str:
+        return value
+    return msgspec.json.encode(value, enc_hook=str).decode()
 
 
 class TableWriter:
-    """The columns are fixed by the first rows written, so those of a warm-up wait for its end."""
+    """The columns are fixed by the first rows written."""
 
     def __init__(self, file: IO[bytes], kind: str, selection: Selection) -> None:
         self.file, self.kind, self.selection = file, kind, selection
-        self.waiting: list[tuple[Batch, Scores]] = []
-        self.k = self.count = 0
+        self.begun = False
         self.carried: pl.Schema | None = None
         self.dropped: set[str] = set()
         self.parquet: Any = None
 
     def write(self, batch: Batch, result: Scores) -> None:
-        self.waiting.append((batch, result))
-        if not result.warming_up[-1]:
-            self._drain()
-
-    def _drain(self) -> None:
-        self.k = self.k or max((result.scores.shape[1] for _, result in self.waiting), default=0)
-        for batch, result in self.waiting:
-            scores = padded([np.empty((0, self.k)), result.scores])
-            if self.kind == "npy":
-                if not self.count:
-                    self._npy_header()
-                self.file.write(np.ascontiguousarray(scores).data)
-            else:
-                self._write_frame(self._frame(batch, result, scores))
-            self.count += len(scores)
-        self.waiting = []
-        self.file.flush()
-
-    def _frame(self, batch: Batch, result: Scores, scores: np.ndarray) -> pl.DataFrame:
-        carried, blame = self._carried(batch), blamed(result, self.selection.names)
-        outputs = pl.DataFrame(
-            scores, [f"pca{index}" for index in range(self.k)], orient="row"
-        ).hstack(
-            [
-                pl.Series(name, getattr(result, name))
-                for name in ("model", "t2", "spe", "anomaly", "alarm", "warming_up")
-            ]
-        )
-        causes = pl.Series("blame", dtype=pl.String).extend_constant(None, len(batch))
-        outputs = outputs.hstack(
-            [causes.scatter(list(blame), list(map(", ".join, blame.values()))) if blame else causes]
-        )
-        if records := batch.envelopes:
-            outputs = outputs.with_columns(
-                partition=pl.Series(records.partitions), offset=pl.Series(records.offsets)
-            )
-        taken = {column.name for column in carried}
-        for column in outputs:
+        columns = self._carried(batch)
+        taken = {column.name for column in columns}
+        for column in self._outputs(batch, result):
             name = column.name
             while name in taken:
                 name = f"streampca_{name}"
-            carried.append(column.alias(name))
-        return pl.DataFrame(carried)
+            columns.append(column.alias(name))
+        self._write(pl.DataFrame(columns))
+
+    def _outputs(self, batch: Batch, result: Scores) -> Iterator[pl.Series]:
+        for index, scores in enumerate(result.scores.T):
+            yield pl.Series(f"pca{index}", scores)
+        for name in FIGURES:
+            yield pl.Series(name, getattr(result, name))
+        causes = pl.Series("blame", dtype=pl.String).extend_constant(None, len(batch))
+        blame = blamed(result, self.selection.names)
+        yield causes.scatter(list(blame), list(map(", ".join, blame.values()))) if blame else causes
+        if records := batch.envelopes:
+            yield pl.Series("partition", records.partitions)
+            yield pl.Series("offset", records.offsets)
 
     def _carried(self, batch: Batch) -> list[pl.Series]:
         if isinstance(batch.fields, list):
-            return self._from_records(batch)
-        frame = pl.DataFrame() if batch.fields is None else batch.fields
+            frame = self._from_records(batch.fields)
+        else:
+            frame = pl.DataFrame() if batch.fields is None else batch.fields
         if self.carried is None:
             self.carried = frame.schema
         if extra := set(frame.columns) - set(self.carried) - self.dropped:
             self.dropped |= extra
-            log.warning(
-                f"{batch.origin} has columns that the output has not: {', '.join(sorted(extra))}"
-            )
-        return [
-            frame[name].cast(kind, strict=False)
-            if name in frame.columns
-            else pl.Series(name, dtype=kind).extend_constant(None, len(batch))
-            for name, kind in self.carried.items()
-        ]
+            names = ", ".join(sorted(extra))
+            log.warning(f"{batch.origin} has columns that the output has not: {names}")
+        return [_as(frame, name, kind, batch) for name, kind in self.carried.items()]
 
-    def _from_records(self, batch: Batch) -> list[pl.Series]:
+    def _from_records(self, fields: list[Any]) -> pl.DataFrame:
         """Records need not agree, so fields become text, and late ones share a last column."""
-        records = [item or {} for item in msgspec.to_builtins(batch.fields)]
-        if self.carried is None:
-            names = dict.fromkeys(name for record in records[:2000] for name in record)
-            self.carried = pl.Schema(dict.fromkeys([*names, "other_fields"], pl.String()))
-        *known, last = self.carried
-        columns = [
-            pl.Series(n, [_text(record.pop(n, None)) for record in records], pl.String)
-            for n in known
-        ]
-        columns.append(pl.Series(last, [_text(record or None) for record in records], pl.String))
-        return [column.cast(self.carried[column.name], strict=False) for column in columns]
+        records = [item or {} for item in msgspec.to_builtins(fields)]
+        first = (name for record in records[:SAMPLE_RECORDS] for name in record)
+        names = dict.fromkeys(first if self.carried is None else self.carried)
+        columns = {n: [_text(r.pop(n, None)) for r in records] for n in names if n != OTHERS}
+        if self.carried is None or OTHERS in self.carried or any(records):
+            columns[OTHERS] = [_text(record or None) for record in records]
+        return pl.DataFrame(columns, dict.fromkeys(columns, pl.String))
 
-    def _write_frame(self, frame: pl.DataFrame) -> None:
-        if self.kind == "parquet":
-            import pyarrow.parquet
+    def _write(self, frame: pl.DataFrame) -> None:
+        (self._write_parquet if self.kind == "parquet" else self._write_text)(frame)
+        self.begun = True
+        self.file.flush()
 
-            table = frame.to_arrow()
-            repeating = [
-                field.name for field in table.schema if not pyarrow.types.is_floating(field.type)
-            ]
-            self.parquet = self.parquet or pyarrow.parquet.ParquetWriter(
-                self.file, table.schema, use_dictionary=repeating
+    def _write_parquet(self, frame: pl.DataFrame) -> None:
+        import pyarrow.parquet
+
+        table = frame.to_arrow()
+        if not self.parquet:  # measured floats neither repeat nor compress
+            rest = [name for name, kind in frame.schema.items() if not kind.is_float()]
+            packing = {name: "snappy" if name in rest else "none" for name in frame.columns}
+            self.parquet = pyarrow.parquet.ParquetWriter(
+                self.file, table.schema, use_dictionary=rest, compression=packing
             )
-            self.parquet.write_table(table)
-            return
+        self.parquet.write_table(table)
+
+    def _write_text(self, frame: pl.DataFrame) -> None:
         columns = []
         for name, column in zip(defused(pl.Series(frame.columns)), frame, strict=True):
             if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Duration):
@@ -142,25 +115,28 @@ class TableWriter:
             if column.dtype in (pl.String, pl.Categorical, pl.Enum):
                 column = defused(column.cast(pl.String))
             columns.append(column.alias(name))
-        text = io.BytesIO()
-        pl.DataFrame(columns).write_csv(
-            text, separator="\t" if self.kind == "tsv" else ",", include_header=not self.count
-        )
+        text, separator = io.BytesIO(), "\t" if self.kind == "tsv" else ","
+        pl.DataFrame(columns).write_csv(text, separator=separator, include_header=not self.begun)
         self.file.write(text.getbuffer())
 
-    def _npy_header(self) -> None:
-        """numpy pads it, so that it keeps its length when the count is filled in."""
-        header = {"descr": "<f8", "fortran_order": False, "shape": (self.count, self.k)}
-        np.lib.format.write_array_header_1_0(self.file, header)
-
-    def finish(self) -> None:
-        self._drain()
-        if self.kind == "npy":
-            self.file.seek(0)
-            self._npy_header()
-        elif not self.count:
-            self._write_frame(pl.DataFrame(schema={"anomaly": pl.Float64}))
-
     def close(self) -> None:
+        if not self.begun:
+            self._write(pl.DataFrame(schema={"anomaly": pl.Float64}))
         if self.parquet:
             self.parquet.close()
+
+
+def _as(frame: pl.DataFrame, name: str, kind: pl.DataType, batch: Batch) -> pl.Series:
+    """A carried column in the type that the first file gave it, with no value changed."""
+    if name not in frame.columns:
+        return pl.Series(name, dtype=kind).extend_constant(None, len(batch))
+    column = frame[name]
+    if column.dtype == kind:
+        return column
+    with suppress(pl.exceptions.PolarsError):
+        if (cast := column.cast(kind)).cast(column.dtype).equals(column):
+            return cast
+    raise DataError(
+        f"{batch.origin}: column {name!r} is {column.dtype}, and does not fit the {kind} of the "
+        "first file: write JSON lines, or score the files one by one"
+    )

@@ -20,7 +20,7 @@ from streampca.core.basis import Basis
 from streampca.core.holes import RIDGE, FullModel
 from streampca.core.mean import Mean
 from streampca.core.options import one_of
-from streampca.core.rows import Array, rows_with_holes, spans
+from streampca.core.rows import Array, ones, rows_with_holes, spans
 from streampca.core.solve import correlation
 from streampca.core.storage import State, array, number
 from streampca.core.threads import quiet_scipy
@@ -109,7 +109,7 @@ class Scorer:
             squares = along * along
             t2 = np.fmin(squares @ (1 / self.variances), LARGEST)
             # By difference, which errs by 1e-16 of the row's length: far below any limit.
-            spe = np.square(filled) @ basis.scale**-2.0 - squares @ np.ones(len(self.variances))
+            spe = np.square(filled) @ basis.scale**-2.0 - squares @ ones(len(self.variances))
             spe = np.fmin(spe, LARGEST).clip(0)
             if self.kind != "mahalanobis":
                 index = self._from_both(t2, spe, holes)

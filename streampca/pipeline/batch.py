@@ -70,12 +70,17 @@ class Batch:
     kept: Array | None = None  # the rows' places among the records; None if all were kept
     rejects: list[Reject] = field(default_factory=list)
     skipped: int = 0  # tombstones and blank lines
+    whole: bool = False  # whether it is known to have no hole
     origin: str = ""  # the file or topic
     widths: Array | None = None  # each row's number of scores, where their models differ
     envelopes: Records | None = None  # the rows' Kafka records
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    @property
+    def holes(self) -> int:
+        return 0 if self.whole else int(np.count_nonzero(np.isnan(self.rows)))
 
     def without(self, problems: Problems, record: Callable[[int], bytes]) -> "Batch":
         """Less the rows at these places among the records."""
@@ -90,7 +95,8 @@ class Batch:
             fields = fields[stay]
         rejects = [Reject(place, why, record(place)) for place, why in problems.items() if why]
         skipped = self.skipped + len(problems) - len(rejects)
-        return Batch(self.rows[stay], fields, places[stay], sorted(self.rejects + rejects), skipped)
+        rejects = sorted(self.rejects + rejects)
+        return Batch(self.rows[stay], fields, places[stay], rejects, skipped, self.whole)
 
     def number_from(self, first: int) -> None:
         """Turns the rejects' places in the batch into places in the file."""
@@ -107,7 +113,7 @@ def screened(
     """A batch of the usable rows. `problems` gives those already known to be bad."""
     for value in selection.missing_numbers:
         rows = np.where(rows == rows.dtype.type(value), np.nan, rows)
-    if rows.size and not is_ordinary(rows):
+    if not (whole := not rows.size or is_ordinary(rows)):
         holes = np.isnan(rows)
         for place in np.flatnonzero(holes.all(axis=1)).tolist():
             problems.setdefault(place, "no feature is present")
@@ -117,4 +123,4 @@ def screened(
             value = float(rows[place, column])
             cause = NO_HOLES if holes[place, column] else refusal(value)
             problems.setdefault(place, f"feature {selection.names[column]!r}: {cause}")
-    return Batch(rows, fields).without(problems, record)
+    return Batch(rows, fields, whole=whole).without(problems, record)

@@ -62,8 +62,7 @@ class Stats:
         self.outcomes["emitted"] += len(batch)
         self.outcomes["rejected"] += len(batch.rejects)
         self.outcomes["skipped"] += batch.skipped
-        if np.isnan(batch.rows.sum(dtype=np.float64)):
-            self.holes += int(np.isnan(batch.rows).sum())
+        self.holes += batch.holes
 
     def time_delivery(self, batch: Batch) -> None:
         """From its records' timestamps to now, on a sample of them."""
@@ -73,11 +72,8 @@ class Stats:
             self.latency_seconds.observe(seconds, len(batch) // len(stamps))
 
     def trace(self, result: Scores) -> None:
-        now, top, last = (
-            time.time(),
-            int(result.anomaly.argmax()),
-            self.traces[-1] if self.traces else None,
-        )
+        now, top = time.time(), int(result.anomaly.argmax())
+        last = self.traces[-1] if self.traces else None
         recent = last if last and now - last.time < TRACE_SECONDS else None
         if recent and result.anomaly[top] <= max(recent.highest, 1):
             return
@@ -110,5 +106,7 @@ class Stats:
         return time.monotonic() - self.beat > STUCK_SECONDS
 
     def totals(self) -> str:
-        counts = {**self.outcomes, "holes": self.holes, "alarms": self.tally.alarms}
+        counts = {**self.outcomes, "holes": self.holes}
+        if self.tally.rows:
+            counts["alarms"] = self.tally.alarms
         return ", ".join(f"{count:,} {name}" for name, count in counts.items())

@@ -1,0 +1,80 @@
+"""Reads a table of numbers from `.npy`, and writes scores to one."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from tokenize import TokenError
+from typing import IO
+
+import numpy as np
+
+from streampca.core.errors import DataError
+from streampca.core.rows import Array, spans
+from streampca.monitor.watch import Scores
+from streampca.pipeline.batch import Batch, screened
+from streampca.pipeline.selection import SAMPLE_RECORDS, Census, Selection, unnamed
+
+BATCH_VALUES = 2**20
+
+
+def read(path: str, selection: Selection, advance: Callable[[float], None]) -> Iterator[Batch]:
+    count, width = _mapped(path).shape
+    columns = _columns(width, selection)
+    for span in spans(count, max(BATCH_VALUES // max(width, 1), SAMPLE_RECORDS)):
+        part = _mapped(path)[span]  # mapped anew, so that the pages already read are let go
+        rows = part[:, columns]
+        rows = rows.astype(np.float32 if rows.dtype == np.float32 else np.float64, copy=False)
+        batch = screened(rows, None, {}, selection, partial(_record, part))
+        batch.number_from(span.start + 1)
+        advance(span.stop / count)
+        yield batch
+
+
+def _mapped(path: str) -> Array:
+    try:
+        array = np.lib.format.open_memmap(path, mode="r")
+    except (ValueError, EOFError, SyntaxError, TypeError, TokenError) as error:
+        raise DataError(f"it is damaged, or not an array of numbers: {error}") from None
+    if array.ndim not in (1, 2) or array.dtype.kind not in "biuf":
+        raise DataError(f"it holds {array.dtype} of shape {array.shape}, not a table of numbers")
+    return np.asarray(array[:, None] if array.ndim == 1 else array)
+
+
+def _columns(width: int, selection: Selection) -> slice | list[int]:
+    """Features named x0, x1... are picked out. A model with other names takes all, in order."""
+    places = {name: column for column, name in enumerate(unnamed(width))}
+    if len(selection.names) != width:
+        selection.settle(dict.fromkeys(places, Census(1, 0)))
+    names = selection.names
+    if set(names) <= set(places) and names != list(places):
+        return [places[name] for name in names]
+    if len(names) != width:
+        raise DataError(f"it has {width} columns and the model has {len(names)} features")
+    return slice(None)
+
+
+def _record(part: Array, row: int) -> bytes:
+    return str(part[row].tolist()).encode()
+
+
+class Writer:
+    """The scores alone."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self.file, self.shape = file, (0, 0)
+        self._header()
+
+    def write(self, batch: Batch, result: Scores) -> None:
+        self.append(result.scores)
+
+    def append(self, scores: Array) -> None:
+        self.file.write(np.ascontiguousarray(scores).data)
+        self.shape = self.shape[0] + len(scores), scores.shape[1]
+
+    def _header(self) -> None:
+        """numpy pads it to 128 bytes, so that it keeps its length when the shape is filled in."""
+        header = {"descr": "<f8", "fortran_order": False, "shape": self.shape}
+        np.lib.format.write_array_header_1_0(self.file, header)
+
+    def close(self) -> None:
+        self.file.seek(0)
+        self._header()
