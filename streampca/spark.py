@@ -180,14 +180,11 @@ def _rows(columns: list[pa.Array]) -> Rows:
         raise DataError("a vector is null")
     is_vector = pa.types.is_struct(first.type)
     _, sizes, indices, lists = first.flatten() if is_vector else [first] * 4
-    lengths, values = (
-        lists.value_lengths().to_numpy(),
-        lists.flatten().to_numpy(zero_copy_only=False),
-    )
-    is_sparse = (
-        sizes.is_valid().to_numpy(zero_copy_only=False) if is_vector else np.zeros(len(first), bool)
-    )
-    widths = np.where(is_sparse, sizes.fill_null(0).to_numpy(), lengths) if is_vector else lengths
+    widths = lengths = lists.value_lengths().to_numpy()
+    values, is_sparse = lists.flatten().to_numpy(zero_copy_only=False), np.zeros(len(first), bool)
+    if is_vector:
+        is_sparse = sizes.is_valid().to_numpy(zero_copy_only=False)
+        widths = np.where(is_sparse, sizes.fill_null(0).to_numpy(), lengths)
     if widths.min() != widths.max():
         raise DataError(f"the vectors have from {widths.min()} to {widths.max()} values")
     if not is_sparse.any():
@@ -215,11 +212,9 @@ def _part(model: StreamingPCA, problem: str | None) -> Iterator[pa.RecordBatch]:
 def _merged(empty: Model, parts: Iterable[dict[str, Any]]) -> tuple[Model, str | None]:
     whole, problem = copy.deepcopy(empty), None
     for part in parts:
-        try:
+        try:  # vectors may have one length in one partition, and another in the next
             whole.merge(storage.loads(bytes(part["model"]), "a task's model", StreamingPCA.restore))
-        except (
-            SettingError
-        ) as error:  # vectors of one length in one partition, and another in the next
+        except SettingError as error:
             problem = str(error)
         problem = problem or part["problem"]
     return whole, problem

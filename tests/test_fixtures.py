@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 
 from streampca import Monitor, StreamingPCA
 from streampca.core.storage import VERSION, load
+from streampca.kafka.chunks import Value
 from streampca.kafka.published import Published
 from streampca.kafka.state import Checkpoint
 from tests.fixtures.make import IRIS, KINDS, advance, kafka_job
@@ -31,7 +32,9 @@ def test_saved_models(folder, kind):
 @versions
 def test_kafka_state(folder):
     checkpoint = Checkpoint.loads((folder / "kafka-checkpoint.npz").read_bytes(), kafka_job())
-    checkpoint.fold((folder / "kafka-delta.npz").read_bytes(), kafka_job())
+    delta = Value("worker", (folder / "kafka-delta.npz").read_bytes(), offset=5)
+    assert checkpoint.fold(delta, kafka_job())
+    assert checkpoint.fold(delta, kafka_job()) is None  # as when a new leader reads it again
     assert checkpoint.covered == {0: 150}
     assert_is_pca(checkpoint.monitor.refresh().pca, Batch(IRIS, standardize=True))
     assert_is_pca(load(folder / "kafka-model.npz", Published), Batch(IRIS[:100], standardize=True))

@@ -36,13 +36,8 @@ class Fitting(ExitStack):
         jobs.check_files([*paths, scores or ""])
         rejects = sinks.rejects_path(scores, settings.rejects)
         sinks.check_outputs(paths, [scores, report, settings.save, rejects])
-        self.paths, self.settings, self.scores, self.report, self.color = (
-            paths,
-            settings,
-            scores,
-            report,
-            color,
-        )
+        self.paths, self.settings = paths, settings
+        self.scores, self.report, self.color = scores, report, color
         self.title = ", ".join(
             "standard input" if path == "-" else Path(path).name for path in paths[:3]
         )
@@ -53,11 +48,9 @@ class Fitting(ExitStack):
     def run(self) -> tuple[StreamingPCA, Selection, Stats]:
         twice = self.scores or self.report
         # Opened first, so that a mistake in the output's name shows before the work.
-        outputs = (
-            [self.enter_context(sinks.open_sink(self.scores, self.selection))]
-            if self.scores
-            else []
-        )
+        outputs = []
+        if self.scores:
+            outputs.append(self.enter_context(sinks.open_sink(self.scores, self.selection)))
         if twice:
             self.paths = [
                 path if os.path.isfile(path) else self._spooled(path) for path in self.paths
@@ -82,9 +75,8 @@ class Fitting(ExitStack):
         pca, sample = self.monitor.pca, None
         with jobs.progress("learning", self.paths) as advance:
             batches = sources.read(self.paths, self.selection, self.stop, advance)
-            for batch in filter(
-                len, jobs.read(batches, self.scores, self.monitor, self.selection, self.stats)
-            ):
+            counted = jobs.read(batches, self.scores, self.monitor, self.selection, self.stats)
+            for batch in filter(len, counted):
                 self.selection.require(self.color, "--color")
                 pca.partial_fit(batch.rows)
                 sample = sample or Sample(pca.n_features_in_)
@@ -117,21 +109,10 @@ class Fitting(ExitStack):
     def _facts(self) -> list[tuple[str, str, str]]:
         pca, passed = self.monitor.pca, self.selection.passed_over
         scaling = "standardized" if pca.options.standardize else "not standardized"
+        holes, share = self.stats.holes, pca.explained_variance_ratio_.sum()
         return [
             ("Rows", f"{pca.n_samples_seen_:,}", f"{self.stats.outcomes['rejected']:,} rejected"),
-            (
-                "Features",
-                f"{pca.n_features_in_:,}",
-                f"{scaling}; {self.stats.holes:,} missing values",
-            ),
-            (
-                "Passed over",
-                f"{len(passed):,}",
-                models.brief(list(passed), 7),
-            ),
-            (
-                "Components",
-                f"{pca.n_components_}",
-                f"explain {pca.explained_variance_ratio_.sum():.1%}",
-            ),
+            ("Features", f"{pca.n_features_in_:,}", f"{scaling}; {holes:,} missing values"),
+            ("Passed over", f"{len(passed):,}", models.brief(list(passed), 7)),
+            ("Components", f"{pca.n_components_}", f"explain {share:.1%}"),
         ]

@@ -59,11 +59,8 @@ def _chunks(faults: list[Fault], paced: bool, stop: threading.Event) -> Iterator
 
 def play(settings: Settings) -> None:
     stop, monitor = jobs.stop_on_signal(), models.new_monitor(settings)
-    selection, stats, faults = (
-        models.selection_for(settings, monitor),
-        Stats("demo", NOTE),
-        list[Fault](),
-    )
+    selection = models.selection_for(settings, monitor)
+    stats, faults = Stats("demo", NOTE), list[Fault]()
     stats.follow(monitor)
     click.echo(NOTE.replace(". ", ".\n") + "\n")
     with serve(stats, settings.host, settings.port or 0) as url:
@@ -75,15 +72,11 @@ def play(settings: Settings) -> None:
     describe(monitor.refresh().pca.basis, selection.names, monitor.pca.arguments(), as_json=False)
     click.echo("\nInjected faults")
     for fault in faults[-10:]:
-        during = (
-            e
-            for e in monitor.episodes_
-            if e.start < fault.start + FAULT_ROWS and e.last >= fault.start
-        )
-        episode = next(during, None)
-        verdict = (
-            f"{episode.alarms} alarms, blamed on {episode.features[0]}" if episode else "missed"
-        )
+        end = fault.start + FAULT_ROWS
+        during = [e for e in monitor.episodes_ if e.start < end and e.last >= fault.start]
+        verdict = "missed"
+        if during:
+            verdict = f"{during[0].alarms} alarms, blamed on {during[0].features[0]}"
         click.echo(f"  {fault.sensor} from row {fault.start:,}: {verdict}")
     click.echo("\nFrom /metrics")
     for line in metrics:

@@ -6,7 +6,9 @@ import logging
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import cache
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -51,6 +53,12 @@ def read(chunks: Iterable[bytes | None], selection: Selection) -> Iterator[Batch
         yield parser.parse(waiting, last=True)[0]
 
 
+class _Parsed(NamedTuple):
+    frame: pl.DataFrame
+    problems: Problems
+    starts: Sequence[int]  # each row's first line in the chunk, and then the last one's end
+
+
 class _Parser:
     def __init__(self, dialect: dialects.Dialect, first: bytes, selection: Selection) -> None:
         self.dialect, self.line = dialect, dialect.first_line
@@ -58,49 +66,41 @@ class _Parser:
         sample = first[: len(first) - len(first.split(b"\n", SAMPLE_RECORDS)[-1])]
         frame = self._regular(sample, self.text)
         if frame is None:
-            frame = self._by_record(sample, last=True)[0]
-        self.table = Table(
-            frame[:, : self.dialect.used], selection, by_position=not dialect.has_header
-        )
+            frame = self._by_record(sample, last=True).frame
+        self.table = Table(frame[:, : dialect.used], selection, by_position=not dialect.has_header)
         self.typed = self.text | dict.fromkeys(self.table.features, pl.Float64())
-        if dialect.title:
-            log.info(
-                f"passed over {len(dialect.title)} line(s) above the table: {dialect.title[0][:60]}"
-            )
+        if title := dialect.title:
+            log.info(f"passed over {len(title)} line(s) above the table: {title[0][:60]}")
         if not dialect.has_header:
             log.info("no header: the columns are x0, x1... (--header takes the first row as one)")
 
     def parse(self, chunk: bytes, last: bool) -> tuple[Batch, bytes]:
         """A batch whose rejects carry line numbers, and the start of any unfinished record."""
-        comma = self.table.decimal == ","
-        frame = None if comma and b"." in chunk else self._regular(chunk, self.typed, comma)
-        if frame is None:
-            frame = self._regular(chunk, self.text)
-        problems: Problems = {}
-        lines: list[bytes] = []
-        starts: Sequence[int]
-        if irregular := frame is None:
-            frame, problems, starts = self._by_record(chunk, last)
-        else:
-            assert frame is not None
-            starts = range(frame.height + 1)
-            if frame.height and frame[:, 0].has_nulls():
-                blank = frame.select(pl.all_horizontal(pl.all().is_null())).to_series()
-                problems = dict.fromkeys(blank.arg_true().to_list())
-
+        regular = self._whole_chunk(chunk)
+        frame, problems, starts = regular or self._by_record(chunk, last)
         if (total := self._total_row(frame, problems)) is not None:
             problems[total] = "it is labelled as the table's total"
+        lines = cache(lambda: chunk.split(b"\n"))
 
-        def between(first: int, stop: int | None) -> bytes:
-            lines[:] = lines or chunk.split(b"\n")
-            return b"\n".join(lines[first:stop])
+        def record(row: int) -> bytes:
+            return b"\n".join(lines()[starts[row] : starts[row + 1]]).removesuffix(b"\r")
 
-        batch = self.table.batch(
-            frame, problems, lambda row: between(*starts[row : row + 2]).removesuffix(b"\r")
-        )
+        batch = self.table.batch(frame, problems, record)
         batch.rejects = [r._replace(place=self.line + starts[r.place] + 1) for r in batch.rejects]
         self.line += starts[-1]
-        return batch, between(starts[-1], None) if irregular else b""
+        return batch, b"" if regular else b"\n".join(lines()[starts[-1] :])
+
+    def _whole_chunk(self, chunk: bytes) -> _Parsed | None:
+        """With its features as numbers if they all plainly are, and otherwise as text."""
+        comma = self.table.decimal == ","
+        frame = None if comma and b"." in chunk else self._regular(chunk, self.typed, comma)
+        if frame is None and (frame := self._regular(chunk, self.text)) is None:
+            return None
+        problems: Problems = {}
+        if frame.height and frame[:, 0].has_nulls():
+            blank = frame.select(pl.all_horizontal(pl.all().is_null())).to_series()
+            problems = dict.fromkeys(blank.arg_true().to_list())
+        return _Parsed(frame, problems, range(frame.height + 1))
 
     def _total_row(self, frame: pl.DataFrame, problems: Problems) -> int | None:
         """The last row, if it is the only one with such a label."""
@@ -143,8 +143,8 @@ class _Parser:
                 return None
         return frame
 
-    def _by_record(self, chunk: bytes, last: bool) -> tuple[pl.DataFrame, Problems, list[int]]:
-        """Text cells, problems by row, and each row's first line followed by the last's end."""
+    def _by_record(self, chunk: bytes, last: bool) -> _Parsed:
+        """Every cell as text."""
         lines = list(io.StringIO(chunk.decode(errors="surrogateescape"), newline="\n"))
         width, plain = len(self.text), chunk.isascii()
         rows: list[list[str]] = []
@@ -168,14 +168,13 @@ class _Parser:
         frame = pl.DataFrame(
             [pl.Series(name, cells, pl.String).replace("", None) for name, cells in columns]
         )
-        return frame, problems, starts
+        return _Parsed(frame, problems, starts)
 
     def _record(self, lines: list[str], start: int) -> tuple[list[str], int, str | None]:
         """The cells of the record that starts at a line, its number of lines, and any problem."""
         stop = min(start + MAX_RECORD_LINES, len(lines))
-        cells = dialects.reader(
-            chain(map(lines.__getitem__, range(start, stop)), ["\n"]), self.dialect.separator
-        )
+        following = map(lines.__getitem__, range(start, stop))
+        cells = dialects.reader(chain(following, ["\n"]), self.dialect.separator)
         try:
             found = next(cells)
         except csv.Error as error:

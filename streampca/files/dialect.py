@@ -17,6 +17,7 @@ from streampca.pipeline.selection import IDENTIFIERS, as_number, unnamed
 from streampca.pipeline.settings import Settings
 
 SEPARATORS = ",;\t| "
+SPELLED = {"tab": "\t", "\\t": "\t", "space": " "}
 SAMPLE_ROWS = 200
 SAMPLE_BYTES = 2**16
 FEWEST_ROWS = 40
@@ -38,6 +39,10 @@ class _Row(NamedTuple):
     end: int  # lines read once it has been
     numeric: list[bool]
 
+    @classmethod
+    def of(cls, cells: list[str], end: int) -> "_Row":
+        return cls([cell.strip() for cell in cells], end, list(map(numbers.looks_numeric, cells)))
+
 
 def reader(lines: Iterable[str], separator: str) -> Any:
     if separator == " ":  # columns aligned with runs of blanks
@@ -48,14 +53,7 @@ def reader(lines: Iterable[str], separator: str) -> Any:
 def _rows(text: str, separator: str) -> list[_Row]:
     cells = reader(io.StringIO(text, newline="\n"), separator)
     try:
-        return [
-            _Row(
-                [cell.strip() for cell in row],
-                cells.line_num,
-                list(map(numbers.looks_numeric, row)),
-            )
-            for row in islice(cells, SAMPLE_ROWS)
-        ]
+        return [_Row.of(row, cells.line_num) for row in islice(cells, SAMPLE_ROWS)]
     except csv.Error:
         return []
 
@@ -76,9 +74,12 @@ def _merit(rows: list[_Row], separator: str) -> tuple[int, int, bool] | None:
     read = sum(
         len(c) + 1 for row in table for c, n in zip(row.cells, row.numeric, strict=True) if n
     )
-    headed = any(table[0].cells) and not any(table[0].numeric) if read else False
+    if not read:
+        return None
+    headed = any(table[0].cells) and not any(table[0].numeric)
     # Names and text hold spaces, which makes their agreement weaker evidence.
-    return ((headed and width > 1) * (1 if separator == " " else 2), read, headed) if read else None
+    agreement = (1 if separator == " " else 2) if headed and width > 1 else 0
+    return agreement, read, headed
 
 
 def sniff(head: bytes, settings: Settings, missing: set[str]) -> Dialect | None:
@@ -93,9 +94,7 @@ def sniff(head: bytes, settings: Settings, missing: set[str]) -> Dialect | None:
         raise DataError(
             f"line {line} is not UTF-8 text: give its encoding, such as --encoding cp1252"
         ) from None
-    given = {"tab": "\t", "\\t": "\t", "space": " "}.get(
-        settings.separator or "", settings.separator
-    )
+    given = SPELLED.get(settings.separator or "", settings.separator)
     if given and len(given.encode()) != 1:
         raise SettingError(f"--separator must be one character or 'tab', not {given!r}")
     readings = {separator: _rows(text, separator) for separator in given or SEPARATORS}
@@ -133,20 +132,17 @@ def _locate(rows: list[_Row], separator: str, header: bool | None, missing: set[
             start -= 1
         first, names, above = rows[start - 1].end if start else 0, unnamed(width), rows[:start]
     else:
-        first, names, above = (
-            heading.end,
-            _names(heading.cells, width, body),
-            rows[: rows.index(heading)],
-        )
+        first, above = heading.end, rows[: rows.index(heading)]
+        names = _names(heading.cells, width, body)
     title = [separator.join(row.cells).strip(separator) for row in above if any(row.cells)]
-    used = len(names)
-    while (
-        used > 1
-        and names[used - 1] == f"x{used - 1}"
-        and not any(any(r.cells[used - 1 :]) for r in body)
-    ):
-        used -= 1
-    return Dialect(separator, names, first, title, heading is not None, used)
+    return Dialect(separator, names, first, title, heading is not None, _used(names, body))
+
+
+def _used(names: list[str], body: list[_Row]) -> int:
+    for column in range(len(names) - 1, 0, -1):
+        if names[column] != f"x{column}" or any(any(row.cells[column:]) for row in body):
+            return column + 1
+    return 1
 
 
 def _heading(
@@ -157,9 +153,9 @@ def _heading(
     for row in above:
         named = [c for c in range(len(row.cells)) if row.cells[c]]
         covers = len(row.cells) >= needed and len(named) >= min(len(columns), width - 1 or 1)
-        if covers and any(is_text(row, column) for column in named):
-            better = found and len(named) > sum(map(bool, found.cells))
-            found, broken = (row, False) if not found or broken or better else (found, broken)
+        better = not found or broken or len(named) > sum(map(bool, found.cells))
+        if covers and better and any(is_text(row, column) for column in named):
+            found, broken = row, False
         broken = broken or not named
     return found
 

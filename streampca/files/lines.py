@@ -12,7 +12,7 @@ import threading
 import time
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
@@ -115,30 +115,35 @@ class Lines:
         source = os.dup(sys.stdin.fileno()) if self.path == "-" else self.path
         file = open(source, "rb", buffering=0)  # noqa: SIM115  (the thread closes it)
         threading.Thread(target=self._read, args=[file], daemon=True).start()
-        rest, decoder, ending = b"", None, b""
-        for block in self._gather():
-            if block and not ending:
-                encoding = self.encoding or json.detect_encoding(block)
-                if encoding in ("utf-8", "utf-8-sig"):
-                    block = block.removeprefix(codecs.BOM_UTF8)
-                else:
-                    decoder = codecs.getincrementaldecoder(encoding)()
-                ending = b"\r" if b"\r" in block and b"\n" not in block else b"\n"
-            if decoder:
-                try:
-                    block = decoder.decode(block).encode()
-                except UnicodeError as error:
-                    raise DataError(f"{error}: give its encoding with --encoding") from None
-            if ending == b"\r":
-                block = block.replace(b"\r", b"\n")
-            cut = block.rfind(b"\n") + 1
-            chunk, rest = (
-                (b"".join([rest, memoryview(block)[:cut]]), block[cut:])
-                if cut
-                else (None, rest + block)
-            )
-            if len(rest) > MAX_LINE_BYTES:
-                raise DataError(f"a line is longer than the limit of {MAX_LINE_BYTES // 2**20} MiB")
-            yield chunk
+        rest = b""
+        for block in _as_utf8(self._gather(), self.encoding):
+            if cut := block.rfind(b"\n") + 1:
+                yield b"".join([rest, memoryview(block)[:cut]])
+                rest = block[cut:]
+            else:
+                rest += block
+                if len(rest) > MAX_LINE_BYTES:
+                    raise DataError(
+                        f"a line is longer than the limit of {MAX_LINE_BYTES >> 20} MiB"
+                    )
+                yield None
         if self._ended and (rest := rest.removesuffix(b"\x1a")):
             yield rest + b"\n"
+
+
+def _as_utf8(blocks: Iterable[bytes], encoding: str | None) -> Iterator[bytes]:
+    """With newlines for the lone carriage returns of a Mac's spreadsheet."""
+    decode, lone_returns = None, None
+    for block in blocks:
+        if block and lone_returns is None:
+            lone_returns = b"\r" in block and b"\n" not in block
+            encoding = encoding or json.detect_encoding(block)
+            if encoding in ("utf-8", "utf-8-sig"):  # left as bytes, so a bad line costs only itself
+                block = block.removeprefix(codecs.BOM_UTF8)
+            else:
+                decode = codecs.getincrementaldecoder(encoding)().decode
+        try:
+            block = decode(block).encode() if decode else block
+        except UnicodeError as error:
+            raise DataError(f"{error}: give its encoding with --encoding") from None
+        yield block.replace(b"\r", b"\n") if lone_returns else block

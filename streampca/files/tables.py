@@ -49,13 +49,12 @@ class Table:
         kinds = set(features.dtypes)
         if pl.String in kinds:
             rows = self._from_text(features, problems)
+        elif kinds in ({pl.Float64()}, {pl.Float32()}):
+            rows = features.to_numpy()
         else:
-            rows = (
-                features if kinds in ({pl.Float64()}, {pl.Float32()}) else _floats(features)
-            ).to_numpy()
-        return screened(
-            rows, frame[self.carried] if self.carried else None, problems, self.selection, record
-        )
+            rows = _floats(features).to_numpy()
+        fields = frame[self.carried] if self.carried else None
+        return screened(rows, fields, problems, self.selection, record)
 
     def _from_text(self, features: pl.DataFrame, problems: Problems) -> Array:
         is_text = np.array([kind == pl.String for kind in features.dtypes])

@@ -7,8 +7,9 @@ share, their count, and the CRC-32 of the whole. Each name has one writer at a t
 import os
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from streampca.core.rows import spans
 from streampca.kafka.client import PATIENT_SECONDS, Cluster, ClusterError, Messages, Trouble
@@ -31,6 +32,16 @@ def chunked(topic: str, name: str, value: bytes, partition: int = 0) -> Messages
     return Messages(topic, parts, keys, [headers] * count, [0] * count, [partition] * count)
 
 
+class Value(NamedTuple):
+    name: str
+    data: bytes
+    offset: int  # of its last chunk
+
+
+def latest(values: Iterable[Value]) -> dict[str, bytes]:
+    return {value.name: value.data for value in values}
+
+
 @dataclass
 class _Partial:
     id: bytes | None
@@ -39,7 +50,7 @@ class _Partial:
 
 
 class Log:
-    """Follows one partition of a state topic, and gives its whole values with their names."""
+    """Follows one partition of a state topic, and gives its whole values."""
 
     def __init__(
         self,
@@ -64,13 +75,13 @@ class Log:
         """Where a later reader must start to miss nothing that this one has not given."""
         return min((partial.offset for partial in self._partial.values()), default=self.position)
 
-    def read(self, seconds: float = 0) -> list[tuple[str, bytes]]:
+    def read(self, seconds: float = 0) -> list[Value]:
         records = self.consumer.poll(seconds, 64)
         seen = records.offsets[-1] + 1 if records else 0
         self.position = max(self.position, seen, self.consumer.positions().get(self.partition, 0))
         return list(self._assemble(records))
 
-    def read_to_end(self) -> Iterator[tuple[str, bytes]]:
+    def read_to_end(self) -> Iterator[Value]:
         """Up to the end of what is written, committed or not: the stable end can lie before a
         committed transaction, behind another that is still open."""
         end = self.cluster.offsets(self.topic, [self.partition], "end")[self.partition]
@@ -82,7 +93,7 @@ class Log:
             elif time.monotonic() > deadline:
                 raise Trouble(f"{self.topic} is held up by an open transaction")
 
-    def _assemble(self, records: Records) -> Iterator[tuple[str, bytes]]:
+    def _assemble(self, records: Records) -> Iterator[Value]:
         for offset, key, value, headers in zip(
             records.offsets, records.keys, records.values, records.headers, strict=True
         ):
@@ -107,7 +118,7 @@ class Log:
                     raise ClusterError(
                         f"{self.topic} is damaged at offset {offset}: a checksum fails"
                     )
-                yield name, whole
+                yield Value(name, whole, offset)
 
     def close(self) -> None:
         self.consumer.close()

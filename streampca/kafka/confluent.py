@@ -151,12 +151,14 @@ class Consumer:
         self.topic, self.joined, self.changes = topic, False, 0
         self.owned: list[int] = []
         self.membership: Any = None
-        self.unplaced = False
+        self.unplaced = self.closing = False
         with _translated():
             self.client = ck.Consumer(config)
 
     def join(self) -> None:
         def assigned(client: Any, places: list[Any]) -> None:
+            if self.closing:
+                return
             # They wait at their ends until `seek`. These must be numbers: librdkafka looks up
             # OFFSET_END in the background, and a late answer undoes the seek and skips records.
             try:
@@ -245,6 +247,7 @@ class Consumer:
         return {p.partition: Commit(p.offset, p.metadata or "") for p in found if p.offset >= 0}
 
     def close(self) -> None:
+        self.closing = True  # it serves the callbacks that are still queued
         with suppress(KafkaException, RuntimeError):
             self.client.close()
 

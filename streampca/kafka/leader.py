@@ -5,12 +5,13 @@ any other worker.
 """
 
 import logging
+import math
 import time
 from collections import deque
 
 from streampca.core.histogram import Histogram
 from streampca.kafka import published
-from streampca.kafka.chunks import Log, chunked
+from streampca.kafka.chunks import Log, Value, chunked
 from streampca.kafka.client import Cluster, ClusterError, Messages
 from streampca.kafka.job import Job
 from streampca.kafka.pace import Pace
@@ -44,7 +45,7 @@ class Leader:
         self.sampler = None if checkpoint.final else Sampler(job, cluster, checkpoint.names)
         self.deltas = None if job.settings.per_key else follow_deltas(job, cluster, checkpoint)
         self.pace, self.unsaved = Pace(), False
-        self.published: tuple[int, float] | None = None  # the last model's id, and when
+        self.published_id, self.republish_at = 0, -math.inf
         self.solved = self.model_debt_paid = time.monotonic()
         self.saved: deque[tuple[float, int]] = deque()  # when, and where to resume
 
@@ -60,15 +61,15 @@ class Leader:
             return []
         self._delete_behind()
         solved = False
-        for _, value in self.deltas.read():
+        for value in self.deltas.read():
             solved |= self._fold(value)
         self.checkpoint.resume = self.deltas.resume
         now = time.monotonic()
-        stale = not self.published or now - self.published[1] > REPUBLISH_SECONDS
+        stale = now > self.republish_at
         overdue = self.unsaved and self.pace.ready and now - self.pace.last > CHECKPOINT_SECONDS
         return self._publish() if self._refresh() or solved or stale or overdue else []
 
-    def _fold(self, value: bytes) -> bool:
+    def _fold(self, value: Value) -> bool:
         """Says whether the delta led to a new baseline."""
         assert self.checkpoint.monitor
         baseline = self.checkpoint.monitor.baseline
@@ -87,12 +88,8 @@ class Leader:
         known = learner.basis().n_samples
         timer = learner.n_samples > known and now - self.solved >= self.job.settings.refresh_seconds
         affordable = self.model_debt_paid - now < MODEL_BURST_BYTES / MODEL_BYTES_A_SECOND
-        due = (
-            (timer or learner.n_samples - known >= learner.period)
-            and self.pace.ready
-            and affordable
-        )
-        if not (due or learner.n_samples >= 2 * known):
+        wanted = timer or learner.n_samples - known >= learner.period
+        if not ((wanted and affordable and self.pace.ready) or learner.n_samples >= 2 * known):
             return False
         learner.solve_seconds, self.solved = self.solves, now
         learner.refresh()
@@ -103,17 +100,12 @@ class Leader:
         job, monitor, now, messages = self.job, self.checkpoint.monitor, time.monotonic(), []
         if self.deltas and monitor and monitor.pca.n_samples_seen_:
             id = monitor.pca.basis.id
-            if (
-                not self.published
-                or self.published[0] != id
-                or now - self.published[1] > REPUBLISH_SECONDS
-            ):
+            if id != self.published_id or now > self.republish_at:
                 model = published.dumps(monitor.pca)
                 messages.append(chunked(job.topic("models"), str(id), model))
-                self.published = id, now
-                self.model_debt_paid = (
-                    max(self.model_debt_paid, now) + len(model) / MODEL_BYTES_A_SECOND
-                )
+                self.published_id, self.republish_at = id, now + REPUBLISH_SECONDS
+                debt = len(model) / MODEL_BYTES_A_SECOND
+                self.model_debt_paid = max(self.model_debt_paid, now) + debt
         value = self.checkpoint.dumps(job)
         self.pace.spend(len(value))
         self.unsaved = False

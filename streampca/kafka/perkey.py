@@ -14,7 +14,7 @@ from dataclasses import fields
 import numpy as np
 
 from streampca.core import storage
-from streampca.kafka.chunks import Log, chunked
+from streampca.kafka.chunks import Log, chunked, latest
 from streampca.kafka.client import Cluster, Messages
 from streampca.kafka.job import Job
 from streampca.kafka.pace import Pace
@@ -52,7 +52,7 @@ class PerKey:
         self.pace = Pace()
         for place in {partition % self.places for partition in owned}:
             with closing(Log(cluster, self.topic, job.name, partition=place)) as stored:
-                for name, value in dict(stored.read_to_end()).items():
+                for name, value in latest(stored.read_to_end()).items():
                     partition, _, key = name.partition(":")
                     if int(partition) in self.monitors:
                         monitor = storage.loads(value, self.topic, job.restore_monitor)

@@ -38,9 +38,9 @@ class Source:
         self.properties = read_properties(settings)
         self.cluster: Cluster = reach(address, settings.client, self.properties, must_exist=True)
         self.positions = self._firsts()
-        self.ends = (
-            self.cluster.offsets(self.topic, self.positions, "end") if settings.until_end else None
-        )
+        self.ends = None
+        if settings.until_end:
+            self.ends = self.cluster.offsets(self.topic, self.positions, "end")
         self.decoder: codec.RecordDecoder | None = None
 
     def _firsts(self) -> dict[int, int]:

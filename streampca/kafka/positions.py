@@ -70,14 +70,10 @@ def first_offsets(job: Job, cluster: Cluster, consumer: Consumer) -> dict[int, i
     partitions = range(cluster.partitions(job.source))
     commits = committed(consumer, partitions)
     if any(learned_in(commit) is not None for commit in commits.values()):
-        _lost(
-            job,
-            f"{job.name} has offsets, and its state topics are empty",
-            "learn anew from those offsets",
-        )
-    return cluster.offsets(job.source, partitions, "start") | {
-        p: c.offset for p, c in commits.items()
-    }
+        problem = f"{job.name} has offsets, and its state topics are empty"
+        _lost(job, problem, "learn anew from those offsets")
+    given = {partition: commit.offset for partition, commit in commits.items()}
+    return cluster.offsets(job.source, partitions, "start") | given
 
 
 def restore(
@@ -88,10 +84,8 @@ def restore(
     for partition in owned:
         commit, place = commits.get(partition), f"partition {partition} of {job.source}"
         start = checkpoint.starts.get(partition, firsts[partition])
-        sampled, covered = (
-            checkpoint.sampled.get(partition, start),
-            checkpoint.covered.get(partition, start),
-        )
+        sampled = checkpoint.sampled.get(partition, start)
+        covered = checkpoint.covered.get(partition, start)
         emitted, learned = commit.offset if commit else start, commit and learned_in(commit)
         if learned is None and (covered > sampled or partition == 0 or emitted != start):
             # A stored checkpoint was committed with partition 0's offset, and a delta with its own.
@@ -104,11 +98,8 @@ def restore(
         learned = max(learned or 0, sampled)
         if min(emitted, learned) < firsts[partition] or max(emitted, learned) > ends[partition]:
             span = f"offsets {firsts[partition]} to {ends[partition]}"
-            _lost(
-                job,
-                f"{place} holds {span}, and the work stands at {min(emitted, learned)}",
-                "go on with what is there",
-            )
+            problem = f"{place} holds {span}, and the work stands at {min(emitted, learned)}"
+            _lost(job, problem, "go on with what is there")
             emitted, learned = (
                 offset if firsts[partition] <= offset <= ends[partition] else firsts[partition]
                 for offset in (emitted, learned)

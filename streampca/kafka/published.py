@@ -80,7 +80,7 @@ class ModelReader:
         while low < high:
             middle = (low + high) // 2
             self._log.seek(middle)
-            name, value = next(self._log.read_to_end(), ("", b""))
+            name, value, _ = next(self._log.read_to_end(), ("", b"", 0))
             if name and (id is None or int(name) <= id):
                 low, found = middle + 1, (int(name), value)
                 if int(name) == id:

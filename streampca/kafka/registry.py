@@ -1,6 +1,8 @@
 """Avro and JSON Schema records in the Confluent wire format, turned into plain JSON."""
 
 import io
+import json
+import re
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -19,6 +21,9 @@ SCHEMA_NOT_FOUND = 40403
 MAX_SCHEMAS = 1000
 # Asking again about an unknown id for every record would swamp the registry.
 UNKNOWN_SECONDS = 10
+
+# The last bytes of an infinite float or double. msgspec would write it as null, which is a hole.
+MAYBE_INFINITE = re.compile(rb"\0\0[\x80\xf0][\x7f\xff]")
 
 Reader = Callable[[bytes], bytes]
 
@@ -89,9 +94,11 @@ class Registry:
             if parsed is None:
                 raise DataError(f"its schema is {schema.schema_type}, not Avro or JSON Schema")
             try:
-                return msgspec.json.encode(
-                    fastavro.schemaless_reader(io.BytesIO(body), parsed, None)
-                )
+                record = fastavro.schemaless_reader(io.BytesIO(body), parsed, None)
+                text = msgspec.json.encode(record)
+                if b"null" in text and MAYBE_INFINITE.search(body):
+                    return json.dumps(msgspec.to_builtins(record)).encode()
+                return text
             except Exception as error:  # fastavro fails in many ways on bytes that are not Avro
                 raise DataError(f"it does not match its Avro schema: {error!r:.200}") from None
 

@@ -18,7 +18,7 @@ from contextlib import ExitStack
 
 from streampca.core.threads import suit_width
 from streampca.kafka import codec, positions
-from streampca.kafka.chunks import Log
+from streampca.kafka.chunks import Log, Value, latest
 from streampca.kafka.client import ROUND_RECORDS, ROUND_SECONDS, Cluster, Commit, Messages
 from streampca.kafka.job import Job
 from streampca.kafka.leader import Leader
@@ -78,12 +78,11 @@ class Session:
         self._commit(outbox + (self.leader.turn() if self.leader else []))
         self._report(batches)
 
-    def _follow(self, values: Iterable[tuple[str, bytes]]) -> bool:
+    def _follow(self, values: Iterable[Value]) -> bool:
         """A model is adopted only by reading it back, so no output names one that was aborted."""
-        latest = dict(values).get("checkpoint")
-        if latest:
-            self.stored, self.checkpoint = latest, Checkpoint.loads(latest, self.job)
-        return bool(latest)
+        if stored := latest(values).get("checkpoint"):
+            self.stored, self.checkpoint = stored, Checkpoint.loads(stored, self.job)
+        return bool(stored)
 
     def _resign(self) -> None:
         if self.leader:

@@ -1,5 +1,6 @@
 """The two things that a group stores: a worker's delta, and the leader's checkpoint of them all."""
 
+import sys
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,6 +11,7 @@ from streampca.core.learner import Learner
 from streampca.core.rows import Array
 from streampca.core.storage import State
 from streampca.core.summary import Summary, summary_kind
+from streampca.kafka.chunks import Value
 from streampca.kafka.client import ClusterError
 from streampca.kafka.job import Job
 from streampca.monitor.monitor import Monitor
@@ -69,7 +71,8 @@ class Checkpoint:
     names: list[str] = field(default_factory=list)
     monitor: Monitor | None = None
     final: bool = False
-    resume: int = 0  # in the deltas
+    resume: int = 0  # in the deltas: the start of the oldest that is not whole yet
+    folded: int = 0  # in the deltas: past the end of the last one taken in
 
     def dumps(self, job: Job) -> bytes:
         model = self.monitor.state() if self.monitor else {"monitor": None}
@@ -89,14 +92,17 @@ class Checkpoint:
                 monitor=job.restore_monitor(state) if state["monitor"] else None,
                 final=bool(state["final"]),
                 resume=storage.count(state, "resume"),
+                folded=storage.count(state, "folded") if "folded" in state else sys.maxsize,
             )
 
-    def fold(self, data: bytes, job: Job) -> Delta | None:
-        """Takes in the next delta of the log. None if it was covered already."""
+    def fold(self, value: Value, job: Job) -> Delta | None:
+        """Takes in the next delta of the log. None if it was taken in before."""
         assert self.monitor
         baseline = self.monitor.baseline
-        delta = Delta.loads(data, job.topic("deltas"), baseline.learner)
-        if all(stop <= self.covered.get(p, 0) for p, stop in delta.stops.items()):
+        delta = Delta.loads(value.data, job.topic("deltas"), baseline.learner)
+        # Neither sign is enough alone: a source or a deltas topic made anew uses its offsets again.
+        covered_already = all(stop <= self.covered.get(p, 0) for p, stop in delta.stops.items())
+        if covered_already and value.offset < self.folded:
             return None
         for partition, start in delta.starts.items():
             covered = self.covered.get(partition, start)
@@ -107,6 +113,7 @@ class Checkpoint:
                     "group's offsets were moved. Give --accept-gaps to go on"
                 )
         self.covered |= delta.stops
+        self.folded = value.offset + 1
         if delta.summary:
             baseline.add_imputed(delta.imputed, delta.rows)
             baseline.learner.fold(delta.summary, delta.rows)

@@ -12,7 +12,7 @@ from streampca.core.errors import DataError, SettingError
 from streampca.core.histogram import Histogram
 from streampca.kafka import topics
 from streampca.kafka.address import Address, connect, reach, read_properties
-from streampca.kafka.chunks import Log
+from streampca.kafka.chunks import Log, latest
 from streampca.kafka.client import Cluster, Trouble
 from streampca.kafka.job import Job
 from streampca.kafka.leader import follow_deltas
@@ -146,11 +146,11 @@ class Worker:
         """The checkpoint and the deltas after it, folded here. Nothing is written to Kafka."""
         job = self.job
         with closing(Log(cluster, job.topic("checkpoint"), job.name)) as checkpoints:
-            stored = dict(checkpoints.read_to_end()).get("checkpoint")
+            stored = latest(checkpoints.read_to_end()).get("checkpoint")
         checkpoint = Checkpoint.loads(stored, job) if stored else None
         if not (checkpoint and checkpoint.monitor and checkpoint.monitor.pca.n_samples_seen_):
             raise DataError("no record has been learned, so there is no model to save")
         with closing(follow_deltas(job, cluster, checkpoint)) as deltas:
-            for _, value in deltas.read_to_end():
+            for value in deltas.read_to_end():
                 checkpoint.fold(value, job)
         return checkpoint.monitor.refresh()

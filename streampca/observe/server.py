@@ -52,6 +52,10 @@ def _is_loopback(host: str) -> bool:
     return host == "localhost"
 
 
+def _text(status: int, line: str) -> tuple[int, str, bytes]:
+    return status, "text/plain", f"{line}\n".encode()
+
+
 class _Handler(BaseHTTPRequestHandler):
     server: _Server
     timeout = 10
@@ -70,28 +74,21 @@ class _Handler(BaseHTTPRequestHandler):
         # Otherwise any web page could read a loopback server, by pointing a name of its own at it.
         asked = urlsplit("//" + self.headers.get("Host", "localhost")).hostname or ""
         if _is_loopback(str(self.server.server_address[0])) and not _is_loopback(asked):
-            return (
-                403,
-                "text/plain",
-                b"ask for localhost, or serve on another address with --host\n",
-            )
+            return _text(403, "ask for localhost, or serve on another address with --host")
         if path == "/metrics":
             encode, kind = choose_encoder(self.headers.get("Accept", ""))
             return 200, kind, encode(self.server.registry)
         if path == "/state.json":
             return 200, "application/json", msgspec.json.encode(live_view(stats), enc_hook=str)
         if path in ("/healthz", "/readyz"):
-            problem = (
-                "stuck"
-                if stats.stuck
-                else "not ready"
-                if path == "/readyz" and not stats.ready
-                else ""
+            if stats.stuck:
+                return _text(503, "stuck")
+            return (
+                _text(200, "ok") if stats.ready or path == "/healthz" else _text(503, "not ready")
             )
-            return 503 if problem else 200, "text/plain", f"{problem or 'ok'}\n".encode()
         if path in PAGES:
             return 200, f"{mimetypes.guess_type(PAGES[path])[0]}; charset=utf-8", asset(PAGES[path])
-        return 404, "text/plain", b"not found\n"
+        return _text(404, "not found")
 
     def log_message(self, *_: Any, **__: Any) -> None:
         pass

@@ -54,11 +54,7 @@ def check_against_saved(settings: Settings, monitor: Monitor) -> None:
     if not monitor.pca.n_samples_seen_:
         raise SettingError("the saved model has learned no rows")
     names = feature_names(monitor)
-    if (
-        names
-        and settings.features
-        and not all(any(n.startswith(f) for n in names) for f in settings.features)
-    ):
+    if names and not all(any(n.startswith(f) for n in names) for f in settings.features):
         raise SettingError("--features differs from the saved model's features")
     if ignored := set(names) & set(settings.ignore):
         raise SettingError(f"--ignore names {ignored.pop()!r}, a feature of the saved model")

@@ -19,34 +19,9 @@ GATHER_SECONDS = 1.0
 MAX_LATECOMERS = 100
 IDENTIFIERS = {"id", "index", "offset", "time", "timestamp", "ts"}
 ROW_NAMES = {"", "rownames", "row.names", "unnamed: 0", "__index_level_0__"}
-MISSING = {
-    "",
-    "?",
-    "-",
-    "--",
-    ".",
-    "na",
-    "n/a",
-    "n.a.",
-    "nan",
-    "-nan",
-    "null",
-    "none",
-    "nil",
-    "<na>",
-}
-MISSING |= {
-    "#n/a",
-    "#na",
-    "#div/0!",
-    "#value!",
-    "#num!",
-    "#ref!",
-    "\\n",
-    "missing",
-    "\u2013",
-    "\u2014",
-}
+SPREADSHEET_ERRORS = {"#n/a", "#na", "#div/0!", "#value!", "#num!", "#ref!"}
+MISSING = {"", "?", "-", "--", ".", "\u2013", "\u2014", "\\n", *SPREADSHEET_ERRORS}
+MISSING |= {"na", "n/a", "n.a.", "<na>", "nan", "-nan", "null", "none", "nil", "missing"}
 
 
 class Census(NamedTuple):

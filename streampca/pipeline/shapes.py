@@ -69,12 +69,8 @@ class _Object:
     def size(self) -> int:
         """Grows with all that is learned."""
         inner = sum(1 + item.size() for item in self.objects.values())
-        return (
-            len(self.numbers)
-            + len(self.vectors)
-            + inner
-            + sum(1 + n for _, n in self.carried.values())
-        )
+        carried = sum(1 + nests for _, nests in self.carried.values())
+        return len(self.numbers) + len(self.vectors) + inner + carried
 
     def struct(self) -> Any:
         """Attributes are named by position, since a key can be any text."""
@@ -107,12 +103,8 @@ class _Object:
 
 def _span(columns: list[int]) -> slice | list[int]:
     """A slice where one will do, which copies much faster."""
-    first = columns[0]
-    return (
-        slice(first, first + len(columns))
-        if columns == list(range(first, first + len(columns)))
-        else columns
-    )
+    bounds = columns[0], columns[0] + len(columns)
+    return slice(*bounds) if columns == list(range(*bounds)) else columns
 
 
 def _struct(members: list[tuple[Any, ...]], keys: list[str], **options: Any) -> Any:

@@ -28,6 +28,7 @@ class Broker:
         self.command = [sys.executable, SCRIPT, "--port", str(port), "--data", folder, *arguments]
         self.servers = f"127.0.0.1:{port}"
         self.config = {"bootstrap.servers": self.servers, "log_level": 0}
+        self.config["allow.auto.create.topics"] = False
 
     def start(self):
         self.process = subprocess.Popen(self.command, stdout=subprocess.PIPE, text=True)
@@ -48,6 +49,10 @@ class Broker:
         config = {name.replace("_", "."): str(value) for name, value in config.items()}
         self.admin.create_topics([admin.NewTopic(topic, partitions, config=config)])[topic].result()
         until(lambda: self.partitions(topic))
+
+    def settings(self, topic):
+        (answer,) = self.admin.describe_configs([admin.ConfigResource("topic", topic)]).values()
+        return {name: entry.value for name, entry in answer.result().items()}
 
     def producer(self, **config):
         own = {

@@ -5,6 +5,7 @@ import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import numpy as np
 import pytest
 from confluent_kafka.schema_registry import SchemaRegistryClient
 from confluent_kafka.schema_registry.avro import AvroSerializer
@@ -88,7 +89,8 @@ def serialized(registry, topic, rows):
 def test_avro_and_json_schema(either, registry, tmp_path):
     rows = correlated(400, 4)
     values = serialized(registry, either.source, rows)
-    either.create().send([*values, values[0][:-5], b"\0\0\0\0\x63abc"])
+    (infinite,) = serialized(registry, either.source, np.array([[1, 2, -np.inf, 3]]))
+    either.create().send([*values, infinite, values[0][:-5], b"\0\0\0\0\x63abc"])
     said = either.drain(
         "--schema-registry", registry.url, "--learn", "all", "--save", tmp_path / "model"
     ).stderr
@@ -98,6 +100,7 @@ def test_avro_and_json_schema(either, registry, tmp_path):
     assert {output["fields"]["site"] for output in either.outputs()} == {"north"}
     rejects = {m.value(): headers["streampca.reason"].decode() for headers, m in either.rejects()}
     assert rejects[b"\0\0\0\0\x63abc"] == "the registry has no schema 99"
+    assert rejects[infinite] == "feature 'pump.bands[1]': -inf is not finite"
     assert "does not match its Avro schema" in rejects[values[0][:-5]]
 
 

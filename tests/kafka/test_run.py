@@ -3,12 +3,12 @@
 import json
 import subprocess
 import time
+from collections import Counter
 
 import confluent_kafka as ck
 import numpy as np
 import pandas as pd
 import pytest
-from confluent_kafka import admin
 from numpy.testing import assert_allclose
 
 from streampca import Monitor, StreamingPCA
@@ -20,6 +20,7 @@ from tests.kafka.rig import free_port, record
 from tests.oracle import Batch, assert_is_pca, correlated
 
 ROWS = correlated(6000, 5)
+DAY_MS = 86_400_000
 
 
 def assert_saved_is_pca(path, rows, **options):
@@ -330,7 +331,7 @@ def test_settings_that_cannot_be(app):
 def test_lost_positions_stop_the_worker_until_accepted(app, loss):
     app.create(1).send([record(row) for row in ROWS[:150]])
     app.drain()
-    app.send([record(row) for row in ROWS[150:200]])
+    app.send([record(row) for row in ROWS[150:180]])
     broker, checkpoint = app.broker.admin, f"{app.name}.checkpoint"
     if loss == "offsets":
         broker.delete_consumer_groups([app.name])[app.name].result()
@@ -348,28 +349,61 @@ def test_lost_positions_stop_the_worker_until_accepted(app, loss):
                 ).values()
             )
         ).result()
-        app.send([record(row) for row in ROWS[200:210]])
+        app.send([record(row) for row in ROWS[180:190]])
     before = len(app.outputs())
     assert "--accept-gaps" in app.drain("--save", "/dev/null", status=1).stderr
     assert loss == "deltas" or len(app.outputs()) == before
     app.drain("--accept-gaps")
     offsets = {output["offset"] for output in app.outputs()}
-    assert offsets == set(range(210 if loss == "deltas" else 200)) - set(
+    assert offsets == set(range(190 if loss == "deltas" else 180)) - set(
         range(150, 170 if loss == "input" else 0)
     )
 
 
-def test_topics_are_created_so_that_they_stay_bounded(app):
-    app.broker.create(app.create().sink, 2, retention_ms=86_400_000)
-    app.send([record(row) for row in ROWS[:150]])
+def test_topics_are_created_so_that_they_stay_bounded(either):
+    """On a broker that, as by default, creates any topic that a client merely asks about."""
+    either.broker.create(either.create().sink, 2, retention_ms=DAY_MS)
+    either.send([record(row) for row in ROWS[:150]])
+    either.drain()
+    settings = either.broker.settings
+    assert settings(f"{either.name}.checkpoint")["cleanup.policy"] == "compact"
+    assert settings(f"{either.name}.models")["retention.ms"] == str(8 * DAY_MS)
+    assert settings(f"{either.name}.deltas")["retention.ms"] == "-1"
+    assert settings(either.sink)["retention.ms"] == str(DAY_MS)
+
+
+@pytest.mark.parametrize(
+    ("source", "kept"),
+    [
+        ({"retention_ms": 90 * DAY_MS}, 97 * DAY_MS),
+        ({"retention_ms": -1}, -1),
+        ({"cleanup_policy": "compact"}, -1),
+    ],
+)
+def test_outputs_of_old_records_do_not_expire_on_arrival(app, source, kept):
+    old = int(1000 * time.time()) - 80 * DAY_MS
+    app.create(**source).send([record(row) for row in ROWS[:150]], timestamp=old)
     app.drain()
+    assert app.broker.settings(app.sink)["retention.ms"] == str(kept)
+    assert app.broker.partitions(app.sink) == 3
 
-    def config(role):
-        (answer,) = app.broker.admin.describe_configs(
-            [admin.ConfigResource("topic", f"{app.name}.{role}")]
-        ).values()
-        return {name: entry.value for name, entry in answer.result().items()}
 
-    assert config("checkpoint")["cleanup.policy"] == "compact"
-    assert config("models")["retention.ms"] == str(8 * 86_400_000)
-    assert config("deltas")["retention.ms"] == "-1"
+def test_a_source_made_anew_is_learned_once_that_is_accepted(app, tmp_path):
+    app.create(1).send([record(row) for row in ROWS[:900]])
+    app.drain("--learn", "all")
+    app.broker.admin.delete_topics([app.source])[app.source].result()
+    until(lambda: not app.broker.partitions(app.source))
+    app.create(1).send([record(row) for row in ROWS[900:1100]])
+    assert "--accept-gaps" in app.drain("--learn", "all", status=1).stderr
+    app.drain("--learn", "all", "--accept-gaps", "--save", tmp_path / "model")
+    assert len(app.outputs()) == 1100
+    assert_saved_is_pca(tmp_path / "model", ROWS[:1100])
+
+
+def test_the_warm_up_draws_on_every_partition(app):
+    app.create(3)
+    for partition, part in enumerate(np.split(ROWS, [5, 300])):
+        app.send([record(row) for row in part], partition=partition)
+    app.drain()
+    drawn = Counter(output["partition"] for output in app.outputs() if "warming_up" in output)
+    assert drawn == {0: 5, 1: 48, 2: 47}

@@ -57,7 +57,7 @@ def guarded(kafka_classpath, tmp_path_factory):
 def allow(app):
     """The table in docs/kafka.md."""
     grants = [
-        ("topic", app.source, "literal", ["read"]),
+        ("topic", app.source, "literal", ["read", "describe_configs"]),
         ("topic", app.sink, "literal", ["write", "create", "describe_configs"]),
         ("topic", f"{app.name}.", "prefixed", ["read", "write", "create", "delete"]),
         ("group", app.name, "literal", ["read"]),
