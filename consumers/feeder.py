@@ -34,10 +34,10 @@ def records(path: str | None) -> Iterator[dict[Any, Any]]:
         )
 
 
-def create(servers: str, topic: str, partitions: int) -> None:
+def create(servers: str, topic: str, partitions: int, config: dict[str, str]) -> None:
     admin = AdminClient({"bootstrap.servers": servers})
     try:
-        admin.create_topics([NewTopic(topic, partitions)])[topic].result()
+        admin.create_topics([NewTopic(topic, partitions, config=config)])[topic].result()
     except KafkaException as error:
         if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
             raise click.ClickException(error.args[0].str()) from None
@@ -49,6 +49,9 @@ def create(servers: str, topic: str, partitions: int) -> None:
 @click.argument("path", metavar="[FILE]", type=click.Path(exists=True), required=False)
 @click.option("--key", help="The field to use as the message key.")
 @click.option("--rate", default=0.0, help="Records a second. Default: as fast as it goes.")
+@click.option(
+    "--interval", default=0.0, help="Stamp the records as history, this many seconds apart."
+)
 @click.option("--partitions", default=4, help="For a new topic.")
 @click.option("--loop", is_flag=True, help="Play it again and again.")
 def main(
@@ -57,11 +60,18 @@ def main(
     path: str | None,
     key: str | None,
     rate: float,
+    interval: float,
     partitions: int,
     loop: bool,
 ) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-    create(servers, topic, partitions)
+    if interval and loop:
+        raise click.UsageError(
+            "--interval cannot go with --loop: the stamps would pass the present"
+        )
+    # History may be older than the broker's default retention.
+    create(servers, topic, partitions, {"retention.ms": "-1"} if interval else {})
+    first = time.time() - interval * sum(1 for _ in records(path)) if interval else 0
     failures: list[object] = []
     producer = Producer(
         {"bootstrap.servers": servers, "enable.idempotence": True, "partitioner": "murmur2_random"}
@@ -78,6 +88,7 @@ def main(
                 topic,
                 json.dumps(record),
                 str(record[key]) if key else None,
+                timestamp=int(1000 * (first + count * interval)),  # 0 is now
                 on_delivery=lambda error, _: failures.extend(filter(None, [error])),
             )
             producer.poll(0)

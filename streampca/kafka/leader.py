@@ -60,36 +60,38 @@ class Leader:
         if not self.deltas:
             return []
         self._delete_behind()
-        solved = False
+        urgent = False
         for value in self.deltas.read():
-            solved |= self._fold(value)
+            urgent |= self._fold(value)
         self.checkpoint.resume = self.deltas.resume
         now = time.monotonic()
         stale = now > self.republish_at
         overdue = self.unsaved and self.pace.ready and now - self.pace.last > CHECKPOINT_SECONDS
-        return self._publish() if self._refresh() or solved or stale or overdue else []
+        return self._publish() if self._refresh(urgent) or urgent or stale or overdue else []
 
     def _fold(self, value: Value) -> bool:
-        """Says whether the delta led to a new baseline."""
+        """Says whether a worker is waiting, or the delta led to a new baseline."""
         assert self.checkpoint.monitor
         baseline = self.checkpoint.monitor.baseline
         delta = self.checkpoint.fold(value, self.job)
         self.unsaved = True
         # Several partitions may report one shift. After the first, it does not alarm.
-        if delta is None or delta.shift is None or not baseline.alarms(delta.shift):
-            return False
-        baseline.accept(delta.shift)
-        return True
+        if delta and delta.shift is not None and baseline.alarms(delta.shift):
+            baseline.accept(delta.shift)
+            return True
+        return bool(delta and delta.awaited)
 
-    def _refresh(self) -> bool:
+    def _refresh(self, urgent: bool) -> bool:
         assert self.checkpoint.monitor
         baseline = self.checkpoint.monitor.baseline
         learner, now = baseline.learner, time.monotonic()
         known = learner.basis().n_samples
-        timer = learner.n_samples > known and now - self.solved >= self.job.settings.refresh_seconds
+        timer = now - self.solved >= self.job.settings.refresh_seconds
         affordable = self.model_debt_paid - now < MODEL_BURST_BYTES / MODEL_BYTES_A_SECOND
-        wanted = timer or learner.n_samples - known >= learner.period
-        if not ((wanted and affordable and self.pace.ready) or learner.n_samples >= 2 * known):
+        due = urgent or (self.pace.ready and (timer or learner.n_samples - known >= learner.period))
+        if not (
+            (due and affordable and learner.n_samples > known) or learner.n_samples >= 2 * known
+        ):
             return False
         learner.solve_seconds, self.solved = self.solves, now
         learner.refresh()

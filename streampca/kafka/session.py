@@ -32,6 +32,8 @@ from streampca.pipeline.stats import Stats
 
 log = logging.getLogger("streampca")
 
+GLANCE_SECONDS = 0.002
+
 
 class Session:
     def __init__(self, job: Job, cluster: Cluster, stats: Stats, cleanup: ExitStack) -> None:
@@ -60,12 +62,12 @@ class Session:
         was_final = bool(self.checkpoint and self.checkpoint.final)
         most = self.model.round_records if self.positions and was_final else sys.maxsize
         wait = max(self.started + ROUND_SECONDS - time.monotonic(), 0)
-        records = self.consumer.poll(wait, min(most, ROUND_RECORDS))
+        records = self.consumer.poll(wait, min(most, ROUND_RECORDS)) if most else Records.joined([])
         self.started = time.monotonic()
         if self.consumer.changes != self.changes:
             self._rebuild()
             return
-        adopted = self._follow(self.checkpoints.read())
+        adopted = self._follow(self.checkpoints.read(0 if most else GLANCE_SECONDS))
         if not self.consumer.owned:
             return
         if adopted and not was_final:

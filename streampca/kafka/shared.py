@@ -1,6 +1,7 @@
 """A worker's side of the shared basis: it scores on the published model, learns into a delta."""
 
 import sys
+import time
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +13,7 @@ from streampca.kafka.chunks import chunked
 from streampca.kafka.client import Messages
 from streampca.kafka.job import Job
 from streampca.kafka.pace import Pace
+from streampca.kafka.staleness import Staleness
 from streampca.kafka.state import Delta, Offsets
 from streampca.monitor.baseline import continued, imputed_sum
 from streampca.monitor.monitor import Monitor
@@ -19,12 +21,15 @@ from streampca.monitor.watch import Scores, Watch
 from streampca.pipeline.batch import Batch
 from streampca.pipeline.stats import Stats
 
+AWAIT_SECONDS = 1.0
+
 
 class Shared:
     """Smoothing and episodes follow each partition's own order."""
 
     def __init__(self, job: Job, worker: str, stats: Stats) -> None:
         self.job, self.worker, self.stats = job, worker, stats
+        self.staleness = Staleness(job.settings.refresh_seconds)
         self.watches: dict[int, Watch] = {}
         self.pace = Pace()
         self._clear()
@@ -40,12 +45,17 @@ class Shared:
 
     def adopt(self, monitor: Monitor) -> None:
         self.monitor = self.stats.monitor = monitor
+        self.staleness.reset(monitor.stream.learner.period)
+        self.awaits_until = 0.0
 
     @property
     def round_records(self) -> int:
-        """While the model knows little, rounds are short, so that it learns before scoring much."""
-        frozen = self.monitor.stream.frozen
-        return sys.maxsize if frozen else max(self.monitor.pca.n_samples_seen_, 500)
+        """Few while the model knows little, and none while the next one is awaited."""
+        if self.monitor.stream.frozen:
+            return sys.maxsize
+        if time.monotonic() < self.awaits_until:
+            return 0
+        return min(max(self.monitor.pca.n_samples_seen_, 500), self.staleness.room)
 
     def score(self, batch: Batch, learn: bool) -> Scores:
         """Of one partition's rows. Those not to be learned were the leader's, in the warm-up."""
@@ -59,6 +69,8 @@ class Shared:
             policy, names = self.monitor.policy, stream.watch.episodes.names
             self.watches[partition] = Watch(policy, names, stream.learner, self.stats.tally)
         watch, times = self.watches[partition], batch.envelopes.seconds()
+        if not stream.frozen:
+            self.staleness.see(partition, times)
         blocks = spans(len(batch), block_rows(stream.learner.width, least=1024))
         return Scores.joined([self._see(watch, batch.rows[span], times[span]) for span in blocks])
 
@@ -81,12 +93,15 @@ class Shared:
     @property
     def due(self) -> bool:
         doubled = self.rows >= self.monitor.pca.n_samples_seen_
-        return self.pace.ready or doubled or self.shift is not None
+        return self.pace.ready or doubled or self.shift is not None or self.staleness.stale
 
     def store(self, starts: Offsets, stops: Offsets) -> list[Messages]:
         quantiles = [q for watch in self.watches.values() for q in watch.take_quantiles()]
         summary = self.history.total() if self.history else None
         delta = Delta(starts, stops, self.rows, summary, self.imputed, quantiles, self.shift)
+        if self.staleness.stale:
+            delta.awaited, self.awaits_until = True, time.monotonic() + AWAIT_SECONDS
+            self.staleness.reset(self.monitor.stream.learner.period)
         value = delta.dumps()
         self.pace.spend(len(value))
         self._clear()

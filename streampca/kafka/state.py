@@ -34,6 +34,7 @@ class Delta:
     imputed: Covariance | None
     quantiles: list[float]  # of blocks of scores, for the limit
     shift: Array | None  # the latest rows of an episode that has lasted long enough to be accepted
+    awaited: bool = False  # whether its worker waits for the next checkpoint
 
     def dumps(self) -> bytes:
         summaries = {
@@ -56,6 +57,7 @@ class Delta:
                 imputed=state["imputed"] and Covariance.restore(state["imputed"], options, width),
                 quantiles=storage.array(state, "quantiles", None, least=0).tolist(),
                 shift=storage.array(state, "shift", None, width, holes=True) if shifted else None,
+                awaited=bool(state.get("awaited")),
             )
 
         return storage.loads(data, name, restore)
