@@ -55,7 +55,12 @@ class Shared:
             return sys.maxsize
         if time.monotonic() < self.awaits_until:
             return 0
-        return min(max(self.monitor.pca.n_samples_seen_, 500), self.staleness.room)
+        rooms = [max(self.monitor.pca.n_samples_seen_, 500), self.staleness.room]
+        if self.staleness.slow:  # so that a shift is accepted at the row at which it would be live
+            rooms += [
+                watch.until_acceptance for watch in self.watches.values() if watch.withholding
+            ]
+        return min(rooms)
 
     def score(self, batch: Batch, learn: bool) -> Scores:
         """Of one partition's rows. Those not to be learned were the leader's, in the warm-up."""
@@ -99,7 +104,7 @@ class Shared:
         quantiles = [q for watch in self.watches.values() for q in watch.take_quantiles()]
         summary = self.history.total() if self.history else None
         delta = Delta(starts, stops, self.rows, summary, self.imputed, quantiles, self.shift)
-        if self.staleness.stale:
+        if self.staleness.stale or self.shift is not None:
             delta.awaited, self.awaits_until = True, time.monotonic() + AWAIT_SECONDS
             self.staleness.reset(self.monitor.stream.learner.period)
         value = delta.dumps()

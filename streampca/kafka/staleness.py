@@ -37,5 +37,10 @@ class Staleness:
         return max(max(self.allowance, self.most_rows) - self.rows, LEAST_ROWS)
 
     @property
+    def slow(self) -> bool:
+        """Whether a refresh's rows take longer than its seconds."""
+        return self.allowance <= self.most_rows
+
+    @property
     def stale(self) -> bool:
         return self.rows >= self.most_rows and self.seconds >= self.most_seconds
