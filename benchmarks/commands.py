@@ -15,14 +15,9 @@ BLOCK = 100_000
 
 def make(kind: str, rows: int, width: int) -> Path:
     """One block of four-decimal readings, repeated."""
-    path, block = (
-        Path(SCRATCH.name, f"input.{kind}"),
-        (correlated(min(rows, BLOCK), width) * 100).round(4),
-    )
-    frame, times = (
-        pl.DataFrame(block, [f"f{i}" for i in range(width)], orient="row"),
-        max(rows // BLOCK, 1),
-    )
+    path = Path(SCRATCH.name, f"input.{kind}")
+    block, times = (correlated(min(rows, BLOCK), width) * 100).round(4), max(rows // BLOCK, 1)
+    frame = pl.DataFrame(block, [f"f{i}" for i in range(width)], orient="row")
     if kind == "npy":
         np.save(path, np.tile(block, (times, 1)))
     elif kind == "parquet":
@@ -42,61 +37,68 @@ def make(kind: str, rows: int, width: int) -> Path:
 
 def ours(job: str, path: Path, k: int = 10) -> Usage:
     model, output = Path(SCRATCH.name, "model.npz"), path.with_stem("output")
-    flags = {
-        "fit": ["-k", k, "--save", model],
-        "transform": ["--model", model, "-o", output],
-        "run": [output, "-k", k],
+    output.unlink(missing_ok=True)
+    arguments = {
+        "fit": ["fit", path, "-k", k, "--save", model],
+        "transform": ["transform", path, "--model", model, "-o", output],
+        "run": ["run", path, output, "-k", k],
+        "run as seldom": ["run", path, output, "-k", k, "--refresh-every", 10_000],
     }
-    return process("-m", "streampca", job, path, *flags[job])
+    return process("-m", "streampca", *arguments[job])
 
 
-def compare(kind: str, rows: int, width: int, jobs: tuple[str, ...]) -> None:
-    path, cells, memory = make(kind, rows, width), [], 0.0
-    for job in jobs:
-        repeats = range(3 if rows < BLOCK else 1)
-        mine = min(ours(job, path, min(10, width)) for _ in repeats)
-        peer = min(process(PEER, job, path, path.with_stem("output")) for _ in repeats)
-        cells.append(f"{peer.seconds / mine.seconds:.1f}x ({mine.seconds:.1f} s)")
-        memory = max(memory, mine.megabytes)
-    row(kind, f"{rows:,} x {width}", f"{path.stat().st_size / 1e6:,.0f}", *cells, f"{memory:.0f}")
-    path.unlink()
+def compare(title: str, *inputs: tuple[str, int, int]) -> None:
+    jobs = "fit", "transform", "run", "run as seldom"
+    table(title, "Format", "Rows", "MB", *jobs, "fit, of a bare read", "Peak MB", "The peer's")
+    for kind, rows, width in inputs:
+        path, repeats = make(kind, rows, width), range(3 if rows < BLOCK else 1)
+        mine = [min(ours(job, path, min(10, width)) for _ in repeats) for job in jobs]
+        peers = [
+            min(process(PEER, job, path, path.with_stem("peer")) for _ in repeats)
+            for job in (*jobs[:3], "read")
+        ]
+        pairs = zip(mine, [*peers[:3], peers[2]], strict=True)
+        row(
+            kind,
+            f"{rows:,} x {width}",
+            f"{path.stat().st_size / 1e6:,.0f}",
+            *(f"{peer.seconds / used.seconds:.1f}x ({used.seconds:.1f} s)" for used, peer in pairs),
+            f"{peers[3].seconds / mine[0].seconds:.0%}",
+            *(f"{max(used.megabytes for used in side):.0f}" for side in (mine, peers[:3])),
+        )
+        path.unlink()
 
 
 def formats() -> None:
-    table(
-        "Against IncrementalPCA and glue",
-        "Format",
-        "Rows",
-        "MB",
-        "fit",
-        "transform",
-        "run",
-        "Peak MB",
-    )
-    for kind, rows in (
-        ("csv", 1_000_000),
-        ("jsonl", 400_000),
-        ("parquet", 3_000_000),
-        ("npy", 2_000_000),
-    ):
-        compare(kind, rows, 50, ("fit", "transform", "run"))
+    sizes = {"csv": 1_000_000, "jsonl": 200_000, "parquet": 3_000_000, "npy": 2_000_000}
+    compare("Against IncrementalPCA and glue", *((kind, rows, 50) for kind, rows in sizes.items()))
 
 
 def shapes() -> None:
-    table("Other shapes", "Format", "Rows", "MB", "fit", "transform", "run", "Peak MB")
-    for kind, rows, width in (("csv", 150, 4), ("csv", 2_000_000, 3), ("parquet", 100_000, 700)):
-        compare(kind, rows, width, ("fit", "transform", "run"))
-    print(f"\n--help: {min(process('-m', 'streampca', '--help') for _ in range(5)).seconds:.2f} s")
+    narrow = ("csv", 150, 4), ("jsonl", 2000, 3), ("csv", 2_000_000, 3), ("parquet", 500_000, 11)
+    compare("Other shapes", *narrow, ("npy", 100_000, 384), ("parquet", 100_000, 700))
+
+
+def small() -> None:
+    table("The other commands", "Command", "Seconds", "Against importing IncrementalPCA")
+    ours("fit", make("csv", 1000, 200))
+    model = Path(SCRATCH.name, "model.npz")
+    peer = min(process("-c", "import sklearn.decomposition") for _ in range(3))
+    merge = "merge", model, model, "--save", model.with_stem("merged")
+    for arguments in (["--help"], ["inspect", model], merge, ["demo"]):
+        seconds = min(process("-m", "streampca", *arguments) for _ in range(3)).seconds
+        row(arguments[0], f"{seconds:.2f}", f"{peer.seconds / seconds:.1f}x")
 
 
 def memory() -> None:
-    table("Peak MB at 50 columns", "Format", "Rows", "fit", "run")
+    table("Ten times the rows, at 50 columns", "Format", "Rows", "fit", "run")
     for kind in ("csv", "parquet"):
         for rows in (1_000_000, 10_000_000):
             path = make(kind, rows, 50)
-            row(kind, f"{rows:,}", *(f"{ours(job, path).megabytes:.0f}" for job in ("fit", "run")))
+            used = (ours(job, path) for job in ("fit", "run"))
+            row(kind, f"{rows:,}", *(f"{u.seconds:.1f} s, {u.megabytes:.0f} MB" for u in used))
             path.unlink()
 
 
 if __name__ == "__main__":
-    main({section.__name__: section for section in (formats, shapes, memory)})
+    main([formats, shapes], once=[small, memory])

@@ -1,6 +1,7 @@
-"""IncrementalPCA and glue, on files: `file_peer.py fit|transform|run INPUT OUTPUT`.
+"""IncrementalPCA and glue, on files: `file_peer.py fit|transform|run|read INPUT OUTPUT`.
 
-`transform` uses a model of the first chunk, as loading one would take no longer.
+`transform` uses a model of the first chunk, as loading one would take no longer. `read` is the
+limit: the quickest reader that streams, and no PCA.
 """
 
 import sys
@@ -8,13 +9,13 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 
 import numpy as np
-import pandas as pd
-from sklearn.decomposition import IncrementalPCA
 
 CHUNK = 10_000
 
 
 def chunks(path: str) -> Iterator[np.ndarray]:
+    if path.endswith((".csv", ".jsonl")):
+        import pandas as pd
     if path.endswith(".csv"):
         return (frame.to_numpy() for frame in pd.read_csv(path, chunksize=CHUNK))
     if path.endswith(".jsonl"):
@@ -30,7 +31,21 @@ def chunks(path: str) -> Iterator[np.ndarray]:
     return (rows[start : start + CHUNK] for start in range(0, len(rows), CHUNK))
 
 
+def read(path: str) -> None:
+    if path.endswith((".csv", ".jsonl")):
+        import polars as pl
+
+        scan = pl.scan_csv if path.endswith(".csv") else pl.scan_ndjson
+        scan(path).sum().collect(engine="streaming")
+    else:
+        for rows in chunks(path):
+            rows.max()
+
+
 def main(job: str, source: str, sink: str) -> None:
+    import pandas as pd
+    from sklearn.decomposition import IncrementalPCA
+
     model, writer = None, None
     with ExitStack() as stack:
         file = stack.enter_context(open(sink, "wb"))
@@ -55,4 +70,4 @@ def main(job: str, source: str, sink: str) -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    read(sys.argv[2]) if sys.argv[1] == "read" else main(*sys.argv[1:])

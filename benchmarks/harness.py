@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,8 @@ import psutil
 
 # Long enough for one BLAS pool's idle threads to stop spinning before the other's start.
 SETTLE = 0.15
+
+Section = Callable[[], None]
 
 
 def correlated(rows: int, width: int, *, flat: bool = False, seed: int = 0) -> Any:
@@ -52,14 +54,17 @@ def table(title: str, *columns: str) -> None:
     print("|---" * len(columns) + "|")
 
 
-def main(sections: dict[str, Callable[[], None]]) -> None:
-    """Runs the sections named on the command line, with default threads and then with one."""
-    names = [name for name in sys.argv[1:] if not name.startswith("--")] or list(sections)
+def main(both: Sequence[Section], once: Sequence[Section] = ()) -> None:
+    """Runs the sections named on the command line: with default threads, and `both` with one."""
     single = os.environ.get("OPENBLAS_NUM_THREADS") == "1"
+    named = [name for name in sys.argv[1:] if not name.startswith("--")]
+    if unknown := set(named) - {section.__name__ for section in [*both, *once]}:
+        sys.exit(f"no such section: {', '.join(unknown)}")
     threads = "one thread" if single else "default threads"
     print(f"\n## {threads}, {os.cpu_count()} cores, Python {platform.python_version()}", flush=True)
-    for name in names:
-        sections[name]()
+    for section in both if single else [*both, *once]:
+        if section.__name__ in named or not named:
+            section()
     if not single and "--default-threads" not in sys.argv:
         one = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "POLARS_MAX_THREADS"), "1")
         subprocess.run([sys.executable, *sys.argv], env=os.environ | one, check=True)

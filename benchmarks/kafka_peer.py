@@ -1,16 +1,32 @@
 """The loops that one would write by hand, batched and at least once.
 
-`kafka_peer.py confluent-kafka|kafka-python json|float32|copy SERVERS SOURCE SINK COUNT`
+`kafka_peer.py confluent-kafka|kafka-python CODEC|copy SERVERS SOURCE SINK COUNT`
 """
 
 import gc
+import io
 import json
 import sys
 from collections.abc import Callable
+from functools import cache
 from operator import itemgetter
 from typing import Any
 
 BATCH = 2000
+
+
+def reader(codec: str, loads: Callable[[bytes], Any]) -> Callable[[bytes], Any]:
+    """It knows its one schema and validates nothing, which beats confluent's deserializers."""
+    if codec != "avro":
+        return loads if codec == "json" else lambda value: loads(value[5:])
+    import fastavro
+
+    @cache
+    def schema(width: int) -> Any:
+        fields = [{"name": f"f{column}", "type": "double"} for column in range(width)]
+        return fastavro.parse_schema({"type": "record", "name": "Reading", "fields": fields})
+
+    return lambda value: fastavro.schemaless_reader(io.BytesIO(value[5:]), schema(value[4]))
 
 
 def reducer(
@@ -21,16 +37,19 @@ def reducer(
     import numpy as np
     from sklearn.decomposition import IncrementalPCA
 
-    model = IncrementalPCA(10)
+    model, read = IncrementalPCA(), reader(codec, loads)
 
     def reduce(values: list[bytes]) -> Any:
-        if codec == "json":
-            pick = itemgetter(*loads(values[0]))
-            rows = np.array([pick(loads(value)) for value in values])
-        else:
+        if codec.startswith("float"):
             rows = np.frombuffer(b"".join(values), codec).reshape(len(values), -1)
+        else:
+            pick = itemgetter(*read(values[0]))
+            rows = np.array([pick(read(value)) for value in values])
+        model.n_components = min(10, rows.shape[1])
         if len(rows) >= 10:
             model.partial_fit(rows)
+        elif not hasattr(model, "components_"):
+            return values
         return [dumps({"scores": scores}) for scores in model.transform(rows).tolist()]
 
     return reduce

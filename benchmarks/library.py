@@ -1,6 +1,7 @@
 """The library and its adapters against their peers: `python benchmarks/library.py [SECTION...]`."""
 
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,7 @@ def batch() -> None:
             lambda: learn(StreamingPCA(k), parts),
             lambda: learn(IncrementalPCA(k), few),
             lambda: [(part.T @ part).shape for part in parts],
-            repeats=3,
+            repeats=7 if width < 100 else 3,
         )
         peer *= len(parts) / len(few)
         row(width, f"{1000 * len(parts) / ours:,.0f}", f"{peer / ours:.1f}x", f"{bare / ours:.0%}")
@@ -57,9 +58,50 @@ def stream() -> None:
         ratios = []
         for flat in (False, True):
             parts = batches(correlated(1000 * max(8, 3000 // width), width, flat=flat), 1000)
-            mine, theirs = race(*(partial(job, parts, min(10, width)) for job in (ours, peer)))
+            mine, theirs = race(
+                *(partial(job, parts, min(10, width)) for job in (ours, peer)),
+                repeats=7 if width < 100 else 3,
+            )
             ratios.append(f"{theirs / mine:.1f}x")
         row(width, *ratios)
+
+
+def shapes() -> None:
+    def flow(model: Any, parts: list[Any]) -> None:
+        for part in parts:
+            if isinstance(model, StreamingPCA):
+                model.transform_then_learn(part)
+            else:
+                model.partial_fit(part).transform(part)
+
+    columns = "partial_fit", "Of X.T @ X", "transform_then_learn", "transform", "Of X @ W"
+    table("Other batches, default options, against IncrementalPCA", "Batch", *columns)
+    for size, width, kind, count in (
+        (10, 7, "float64", 500),
+        (150, 4, "float64", 1),
+        (64, 130, "float64", 150),
+        (1000, 384, "float32", 20),
+        (20_000, 33, "float32", 20),
+        (20_000, 777, "float64", 2),
+    ):
+        parts, k = batches(correlated(size * count, width).astype(kind), size), min(10, width // 2)
+        kinds = StreamingPCA, IncrementalPCA
+        learning = race(
+            *(lambda model=model: learn(model(k), parts) for model in kinds),
+            lambda: [(part.T @ part).shape for part in parts],
+        )
+        flowing = race(*(lambda model=model: flow(model(k), parts) for model in kinds))
+        fitted = [model(k).partial_fit(parts[0]) for model in kinds]
+        axes = fitted[1].components_.T.astype(kind)
+        projecting = race(
+            *(lambda model=model: [model.transform(p).shape for p in parts] for model in fitted),
+            lambda: [(part @ axes).shape for part in parts],
+        )
+        cells = [
+            [f"{peer / ours:.1f}x", *(f"{seconds / ours:.0%}" for seconds in bare)]
+            for ours, peer, *bare in (learning, flowing, projecting)
+        ]
+        row(f"{size:,} x {width} {kind}", *chain(*cells))
 
 
 def one_by_one(model: Any, records: list[Any]) -> None:
@@ -105,6 +147,7 @@ def adapters() -> None:
             model.transform_many(part)
 
     columns = "Columns", "fit_transform", "partial_fit", "partial_fit, frames", "learn_many"
+    columns += ("learn_many, one refresh a batch",)
     table("Adapters, against their framework's estimator", *columns)
     for width in (12, 80, 400):
         rows = correlated(4_000_000 // (width + 100), width)
@@ -115,11 +158,13 @@ def adapters() -> None:
             race(*(lambda kind=kind: kind(8).fit_transform(rows) for kind in kinds)),
             race(*(lambda kind=kind: learn(kind(8), parts) for kind in kinds)),
             race(*(lambda kind=kind: learn(kind(8), frames) for kind in kinds)),
-            race(
-                lambda: many(streampca.river.PCA(8), frames),
-                lambda: many(preprocessing.SVD(8), frames),
-            ),
         ]
+        *rivers, peer = race(
+            lambda: many(streampca.river.PCA(8), frames),
+            lambda: many(streampca.river.PCA(8, refresh_every=1000), frames),
+            lambda: many(preprocessing.SVD(8), frames),
+        )
+        times += [[ours, peer] for ours in rivers]
         row(width, *(f"{peer / ours:.1f}x" for ours, peer in times))
 
 
@@ -223,5 +268,4 @@ def kernel() -> None:
 
 
 if __name__ == "__main__":
-    sections = batch, stream, dicts, detector, adapters, options, wide, sparse_rows, kernel
-    main({section.__name__: section for section in sections})
+    main([batch, stream, shapes, dicts, detector, adapters, wide, sparse_rows, kernel], [options])

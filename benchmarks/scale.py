@@ -29,8 +29,8 @@ def mllib() -> None:
         .getOrCreate()
     )
     session.sparkContext.setLogLevel("ERROR")
-    table("Parquet files, k=10, against MLlib's PCA", "Rows", "fit", "Seconds")
-    for count, width in ((1_000_000, 100), (60_000, 1000)):
+    table("Parquet files, k=10, against MLlib's PCA", "Rows", "fit", "transform")
+    for count, width in ((10_000, 12), (1_000_000, 100), (60_000, 1000)):
         with tempfile.TemporaryDirectory() as folder:
             part = pl.DataFrame(
                 correlated(count // 4, width), [f"f{i}" for i in range(width)], orient="row"
@@ -39,12 +39,18 @@ def mllib() -> None:
                 part.write_parquet(Path(folder, f"{index}.parquet"))
             frame = session.read.parquet(folder)
             vectors = VectorAssembler(inputCols=frame.columns, outputCol="vector").transform(frame)
-            ours, peer = race(
-                partial(spark.fit, StreamingPCA(10), frame),
-                partial(PCA(k=10, inputCol="vector").fit, vectors),
+            model, peers = StreamingPCA(10), []
+            estimator = PCA(k=10, inputCol="vector", outputCol="scores")
+            fits = race(
+                partial(spark.fit, model, frame),
+                lambda: peers.append(estimator.fit(vectors)),
                 repeats=2,
             )
-            row(f"{count:,} x {width}", f"{peer / ours:.1f}x", f"{ours:.1f}")
+            scored = spark.transform(model, frame), peers[0].transform(vectors)
+            writers = (s.select("scores").write.format("noop").mode("append") for s in scored)
+            transforms = race(*(writer.save for writer in writers), repeats=2)
+            cells = (f"{peer / ours:.1f}x ({ours:.1f} s)" for ours, peer in (fits, transforms))
+            row(f"{count:,} x {width}", *cells)
     session.stop()
 
 
@@ -84,4 +90,4 @@ def page() -> None:
 
 
 if __name__ == "__main__":
-    main({section.__name__: section for section in (mllib, state, page)})
+    main([mllib], once=[state, page])

@@ -2,135 +2,60 @@
 
 import os
 import signal
-import subprocess
-import sys
 import time
-import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
-from itertools import cycle, islice
-from pathlib import Path
-from typing import Any
+from itertools import cycle
 
 import numpy as np
-import orjson
-import psutil
-from confluent_kafka import Consumer, Producer, TopicPartition, admin
-from harness import Usage, correlated, main, process, row, table
+from cluster import PARTITIONS, Broker, records, running
+from confluent_kafka import Consumer, Producer, TopicPartition
+from harness import Usage, main, row, table
 
-HERE = Path(__file__).parent
-PARTITIONS = 4
-
-
-class Broker:
-    def __init__(self, servers: str, pid: int) -> None:
-        self.servers, self.java = servers, psutil.Process(pid).children()[0]
-        self.config = {"bootstrap.servers": servers, "log_level": 0}
-        self.admin = admin.AdminClient(self.config)
-
-    def topic(self) -> str:
-        name = uuid.uuid4().hex
-        self.admin.create_topics([admin.NewTopic(name, PARTITIONS)])[name].result()
-        return name
-
-    def filled(self, values: list[bytes], count: int) -> str:
-        topic, producer = self.topic(), Producer(self.config)
-        for index, value in enumerate(islice(cycle(values), count)):
-            producer.produce(topic, value, b"device%d" % (index % 200))
-            if index % 20_000 == 0:
-                producer.flush()
-        producer.flush()
-        return topic
-
-    def worker(self, source: str, sink: str, *flags: object) -> list[str]:
-        urls = (f"kafka://{self.servers}/{topic}" for topic in (source, sink))
-        return ["-m", "streampca", "run", *urls, "-k", "10", *map(str, flags)]
-
-    def ours(self, client: str, codec: str, source: str, *flags: str) -> Usage:
-        formats = [] if codec == "json" else ["--format", codec]
-        return process(
-            *self.worker(source, self.topic(), "--until-end", "--client", client, *formats, *flags)
-        )
-
-    def peer(self, client: str, codec: str, source: str, count: int) -> Usage:
-        return process(
-            HERE / "kafka_peer.py", client, codec, self.servers, source, self.topic(), count
-        )
+JOBS = (
+    ("json", 3, 5000),
+    ("json", 16, 1_000_000),
+    ("json", 64, 800_000),
+    ("json", 150, 300_000),
+    ("json", 384, 200_000),
+    ("float32", 384, 300_000),
+    ("float64", 96, 500_000),
+    ("json-schema", 40, 500_000),
+    ("avro", 40, 200_000),
+)
+PART = 8  # kafka-python is timed on this part of a large job
 
 
-@contextmanager
-def running() -> Iterator[Broker]:
-    script = [sys.executable, HERE.parent / "scripts/kafka-broker"]
-    with subprocess.Popen(
-        script, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
-    ) as child:
-        try:
-            broker = Broker(child.stdout.readline().strip(), child.pid)
-            broker.ours(
-                "confluent-kafka", "json", broker.filled(records("json", 16), 300_000)
-            )  # warms the JVM
-            yield broker
-        finally:
-            child.terminate()
+def ratio(mine: Usage, peer: Usage) -> str:
+    return f"{peer.seconds / mine.seconds:.1f}x, {peer.cpu / mine.cpu:.1f}x"
 
 
-def records(codec: str, width: int) -> list[bytes]:
-    rows, names = correlated(20_000, width).round(6), [f"f{column}" for column in range(width)]
-    if codec == "json":
-        return [orjson.dumps(dict(zip(names, values, strict=True))) for values in rows.tolist()]
-    return [values.tobytes() for values in rows.astype(codec)]
+def compare(broker: Broker, codec: str, width: int, count: int) -> None:
+    values, k = records(codec, width), ("-k", str(min(width, 10)))
+    few = count // PART if count > 100_000 else count
+    source, short = broker.filled(values, count), broker.filled(values, few)
+    ours = broker.ours("confluent-kafka", codec, source, *k)
+    loop = broker.peer("confluent-kafka", codec, source, count)
+    copy = broker.peer("confluent-kafka", "copy", source, count)
+    slow, idle = (broker.peer("kafka-python", codec, short, n) for n in (few, 1))
+    # Scaled to the whole job, with its start-up counted once.
+    whole = Usage(*(i + count / few * (s - i) for s, i in zip(slow, idle, strict=True)))
+    row(
+        f"{count:,} {codec}, {width}",
+        f"{count / ours.seconds:,.0f}",
+        f"{1e6 * ours.cpu / count:.1f}",
+        ratio(ours, loop),
+        ratio(ours, whole),
+        f"{copy.seconds / ours.seconds:.0%}",
+        ratio(broker.ours("kafka-python", codec, short, *k), slow),
+    )
+    broker.admin.delete_topics([source, short])
 
 
 def throughput() -> None:
     columns = "Records/s", "CPU us", "confluent loop", "kafka-python loop", "Of a bare copy"
-    table(
-        "Ratios are of records a second, then of CPU",
-        "Records",
-        *columns,
-        "Our kafka-python, over its loop",
-    )
+    table("By time, then by CPU", "Records", *columns, "Our kafka-python, over its loop")
     with running() as broker:
-        for codec, width, count in (
-            ("json", 16, 1_000_000),
-            ("json", 64, 800_000),
-            ("json", 384, 200_000),
-            ("float32", 384, 300_000),
-        ):
-            values, few = records(codec, width), count // 6
-            source, short = broker.filled(values, count), broker.filled(values, few)
-
-            def ratio(mine: Usage, peer: Usage) -> str:
-                return f"{peer.seconds / mine.seconds:.1f}x, {peer.cpu / mine.cpu:.1f}x"
-
-            ours = broker.ours("confluent-kafka", codec, source)
-            loop = broker.peer("confluent-kafka", codec, source, count)
-            copy = broker.peer("confluent-kafka", "copy", source, count)
-            slow, idle = (broker.peer("kafka-python", codec, short, n) for n in (few, 1))
-            # It is timed on a sixth of the records, so its start-up must count only once.
-            whole = Usage(
-                *(start + 6 * (part - start) for part, start in zip(slow, idle, strict=True))
-            )
-            row(
-                f"{codec}, {width}",
-                f"{count / ours.seconds:,.0f}",
-                f"{1e6 * ours.cpu / count:.1f}",
-                ratio(ours, loop),
-                ratio(ours, whole),
-                f"{copy.seconds / ours.seconds:.0%}",
-                ratio(broker.ours("kafka-python", codec, short), slow),
-            )
-            broker.admin.delete_topics([source, short])
-
-
-@contextmanager
-def live(broker: Broker, source: str, sink: str, *flags: object) -> Iterator[Any]:
-    command = [sys.executable, *broker.worker(source, sink, *flags)]
-    with psutil.Popen(command, stderr=subprocess.DEVNULL) as worker:
-        try:
-            yield worker
-        finally:
-            if worker.poll() is None:
-                worker.kill()
+        for job in JOBS:
+            compare(broker, *job)
 
 
 def latency() -> None:
@@ -146,7 +71,7 @@ def latency() -> None:
             reader = Consumer(broker.config | {"group.id": sink, "fetch.wait.max.ms": 10})
             reader.assign([TopicPartition(sink, partition, 0) for partition in range(PARTITIONS)])
             producer, delays, sent = Producer(broker.config), [], 0
-            with live(broker, source, sink):
+            with broker.live(source, sink):
                 time.sleep(3)
                 start = time.time()
                 while (elapsed := time.time() - start) < 25:
@@ -171,7 +96,7 @@ def memory() -> None:
     )
     with running() as broker:
         source, sizes, stalled = broker.filled(records("json", 16), 10_000_000), [], []
-        with live(broker, source, broker.topic(), "--until-end") as worker:
+        with broker.live(source, broker.topic(), "--until-end") as worker:
             while worker.poll() is None:
                 sizes.append(worker.memory_info().rss / 1e6)
                 time.sleep(1)
@@ -192,4 +117,4 @@ def per_key() -> None:
 
 
 if __name__ == "__main__":
-    main({section.__name__: section for section in (throughput, latency, memory, per_key)})
+    main([throughput], once=[latency, memory, per_key])

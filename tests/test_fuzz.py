@@ -14,16 +14,21 @@ import threading
 import warnings
 from pathlib import Path
 
+import fastavro
 import numpy as np
 import polars as pl
 import pytest
+from confluent_kafka.schema_registry import Schema
 
 from streampca import Monitor, StreamPCAError
 from streampca.files import sources
+from streampca.kafka.codec import RecordDecoder
+from streampca.pipeline.batch import Records
 from streampca.pipeline.selection import Selection
 from streampca.pipeline.settings import Settings
 from tests.commands import ROOT
 from tests.fixtures.make import IRIS
+from tests.kafka.test_registry import AVRO
 
 CASES = int(os.environ.get("TESTS_FUZZ", 300))
 PIECES = [
@@ -97,6 +102,27 @@ def read_a_file(kind, path, dice):
         assert not (np.abs(batch.rows) > 1e100).any()
 
 
+def decode_records(kind, _, dice):
+    """Kafka values. Each comes out as a row or a reject."""
+    if kind == "avro":
+        settings, body = Settings(schema_registry="http://127.0.0.1:9"), io.BytesIO()
+        reading = {"site": "north", "flow": 1.5, "pump": {"bands": IRIS[0].tolist()}}
+        fastavro.schemaless_writer(body, AVRO, reading)
+        prefix, good = b"\0\0\0\0\1", body.getvalue()
+    else:
+        settings, prefix, good = Settings(format=kind), b"", IRIS[0].astype(kind).tobytes()
+    values = [prefix + good] * 3 + [prefix + mutated(good, dice) for _ in range(20)]
+    zeros, nones = [0] * len(values), [None] * len(values)
+    records = Records(zeros, list(range(len(values))), zeros, nones, values, nones)
+    decoder = RecordDecoder(Selection(settings), {})
+    if registry := decoder._registry:  # it knows the schema, and so never connects
+        registry.readers[1] = registry._compile(Schema(json.dumps(AVRO), "AVRO"))
+    decoder.settle(records[:3])
+    batch = decoder.decode(records)
+    assert len(batch) + len(batch.rejects) == len(values)
+    assert not (np.abs(batch.rows) > np.float64(1e100)).any()
+
+
 def load_a_model(_, path, dice):
     """A flipped byte only fails a checksum, so this changes the header's values and rewrites it."""
     members = dict(
@@ -113,8 +139,12 @@ def load_a_model(_, path, dice):
     Monitor.load(path).score_then_learn(IRIS)
 
 
+READERS = dict.fromkeys(["csv", "jsonl", "parquet", "npy"], read_a_file)
+READERS |= {"avro": decode_records, "float32": decode_records, "model": load_a_model}
+
+
 @pytest.mark.timeout(120 + CASES // 10)
-@pytest.mark.parametrize("kind", ["csv", "jsonl", "parquet", "npy", "model"])
+@pytest.mark.parametrize("kind", READERS)
 def test_fuzz(kind, tmp_path):
     done = subprocess.run(
         [sys.executable, "-m", "tests.test_fuzz", kind, tmp_path],
@@ -131,9 +161,7 @@ if __name__ == "__main__":
     kind, failures = sys.argv[1], {}
     for seed in range(CASES):
         try:
-            (load_a_model if kind == "model" else read_a_file)(
-                kind, Path(sys.argv[2], "case"), random.Random(seed)
-            )
+            READERS[kind](kind, Path(sys.argv[2], "case"), random.Random(seed))
         except StreamPCAError:
             pass
         except BaseException as error:

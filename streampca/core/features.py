@@ -133,7 +133,7 @@ class Features:
             return
         if new := [name for name in names if name not in self._known]:
             self._known.update(new)
-            message = f"left out, as not among the model's features: {listed(new)}"
+            message = f"left out, as not in the first rows, nor given in features=: {listed(new)}"
             warnings.warn(message, StreamPCAWarning, stacklevel=4)
 
 

@@ -48,7 +48,6 @@ class PerKey:
         self.places = cluster.partitions(self.topic)
         self.monitors: dict[int, dict[str, Monitor]] = {partition: {} for partition in owned}
         self.changed: set[tuple[int, str]] = set()
-        self.labels: dict[str, str] = {}
         self.pace = Pace()
         for place in {partition % self.places for partition in owned}:
             with closing(Log(cluster, self.topic, job.name, partition=place)) as stored:
@@ -58,13 +57,14 @@ class PerKey:
                         monitor = storage.loads(value, self.topic, job.restore_monitor)
                         self._keep(int(partition), key, monitor)
         stats.watches = lambda: [
-            (self.labels.get(key, key), monitor.stream.watch)
+            monitor.stream.watch
             for monitors in self.monitors.values()
-            for key, monitor in list(monitors.items())
+            for monitor in list(monitors.values())
         ]
 
     def _keep(self, partition: int, key: str, monitor: Monitor) -> None:
         monitor.tally = monitor.stream.watch.tally = self.stats.tally
+        monitor.stream.watch.episodes.where = key
         self.monitors[partition][key] = monitor
 
     def adopt(self, monitor: Monitor) -> None:
@@ -82,8 +82,8 @@ class PerKey:
                     f"partition {partition} has {self.most:,} keys: further ones share a monitor"
                 )
             self._keep(partition, name, copy.deepcopy(self.template))
-        if key is not None and name != OTHERS and name not in self.labels:
-            self.labels[name] = key[:60].decode(errors="replace")
+        if key is not None and name != OTHERS:
+            monitors[name].stream.watch.episodes.where = key[:60].decode(errors="replace")
         return name
 
     def score(self, batch: Batch, learn: bool) -> Scores:

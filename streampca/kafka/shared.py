@@ -33,9 +33,7 @@ class Shared:
         self.watches: dict[int, Watch] = {}
         self.pace = Pace()
         self._clear()
-        stats.watches = lambda: [
-            (f"partition {p}", watch) for p, watch in list(self.watches.items())
-        ]
+        stats.watches = lambda: list(self.watches.values())
 
     def _clear(self) -> None:
         self.history: History | None = None
@@ -73,6 +71,7 @@ class Shared:
         if partition not in self.watches:
             policy, names = self.monitor.policy, stream.watch.episodes.names
             self.watches[partition] = Watch(policy, names, stream.learner, self.stats.tally)
+            self.watches[partition].episodes.where = f"partition {partition}"
         watch, times = self.watches[partition], batch.envelopes.seconds()
         if not stream.frozen:
             self.staleness.see(partition, times)

@@ -42,6 +42,7 @@ def most_to_blame(contributions: Array) -> Array:
 class Episodes:
     def __init__(self, gap: int, names: tuple[Hashable, ...]) -> None:
         self.gap, self.names = gap, names
+        self.where = ""  # the partition or key, where a process watches several
         self.recent: deque[Episode] = deque(maxlen=KEPT)
         self.total = 0
         self.run: Episode | None = None  # the latest alarms, sustained or not
@@ -70,7 +71,8 @@ class Episodes:
                 run.features = tuple(self.names[column] for column in run.columns)
                 self.recent.append(run)
                 self.total += 1
-                log.info(f"sustained alarm from row {run.start:,}: see {listed(run.features)}")
+                of = f" of {self.where}" if self.where else ""
+                log.info(f"sustained alarm from row {run.start:,}{of}: see {listed(run.features)}")
             sustained.append(run.alarms >= SUSTAINED)
         return sustained
 

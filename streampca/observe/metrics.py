@@ -68,7 +68,7 @@ def _of_model(pca: StreamingPCA, solves: Histogram | None = None) -> Iterator[Me
 
 
 def _of_monitor(stats: Stats) -> Iterator[Metric]:
-    tally, watches = stats.tally, [watch for _, watch in stats.watches()]
+    tally, watches = stats.tally, stats.watches()
     yield _counter("scored_rows", "Rows scored.", tally.rows)
     yield _counter("alarms", "Rows over the limit.", tally.alarms)
     yield _counter("episodes", "Sustained runs of alarms begun.", tally.episodes)

@@ -65,9 +65,7 @@ def live_view(stats: Stats) -> dict[str, Any]:
         "model": model,
         "traces": [trace[:-1] for trace in traces],
         "points": points,
-        "moved": sorted(
-            {str(name) for _, watch in stats.watches() for name in watch.moved_names()}
-        ),
+        "moved": sorted({str(name) for watch in stats.watches() for name in watch.moved_names()}),
         "episodes": [
             vars(episode) | {"where": where} for where, episode in episodes[::-1][:SHOWN_EPISODES]
         ],

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -49,14 +49,14 @@ class Stats:
         self.tally = Tally()
         self.monitor: Monitor | None = None  # the model in use, if there is just one
         self.solve_seconds: Histogram | None = None  # where this process does not solve its monitor
-        self.watches: Callable[[], Iterable[tuple[str, Watch]]] = tuple
+        self.watches: Callable[[], list[Watch]] = list
         self.traces: deque[Trace] = deque(maxlen=TRACE_LENGTH)
         self._logged = time.monotonic(), 0
 
     def follow(self, monitor: Monitor) -> None:
         """Reports on a monitor that runs in this process."""
         self.monitor, self.tally = monitor, monitor.tally
-        self.watches = lambda: [("", monitor.watch)] if monitor.watch else []
+        self.watches = lambda: [monitor.watch] if monitor.watch else []
 
     def count(self, batch: Batch) -> None:
         self.outcomes["emitted"] += len(batch)
@@ -89,9 +89,8 @@ class Stats:
         self.traces.append(Trace(when, self.tally.rows, typical, highest, self.lag, drift, points))
 
     def episodes(self) -> list[tuple[str, Episode]]:
-        return [
-            (label, e) for label, watch in list(self.watches()) for e in list(watch.episodes.recent)
-        ]
+        """Each with its partition or key."""
+        return [(w.episodes.where, e) for w in self.watches() for e in list(w.episodes.recent)]
 
     def pulse(self) -> None:
         """On every turn of the loop: shows that it turns, and now and then logs how it goes."""

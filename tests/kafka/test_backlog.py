@@ -26,7 +26,7 @@ def test_the_model_keeps_up_and_a_shift_goes_quiet(either):
     rows = correlated(9000, 5)
     rows[5000:, 1] += 30
     send_as_history(either, [record(row) for row in rows])
-    either.drain()
+    assert "of partition 0: see 'f1'" in either.drain().stderr
     either.assert_exactly_once()
     outputs = either.outputs()
     alarms = np.array([output["alarm"] for output in outputs])
