@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 import sys
 
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.testing import assert_allclose
 
 from streampca import DataError, Monitor, SettingError, StreamingKernelPCA, StreamingPCA
 from tests.conftest import tool
+from tests.examples import examples, script
 from tests.oracle import Batch, assert_is_pca, assert_same, correlated
 
 ROWS = correlated(3000, 6) + 1e6
@@ -42,6 +44,20 @@ class TestLocal:
         started = start("local[2,3]")  # a task may fail twice
         yield started
         started.stop()
+
+    def test_the_manuals_example(self, session, app, tmp_path, monkeypatch):
+        table = pd.DataFrame(correlated(600, 12)).add_prefix("f")
+        (tmp_path / "history").mkdir()
+        table[:500].to_parquet(tmp_path / "history/0.parquet")
+        monkeypatch.chdir(tmp_path)
+        names, (text,) = {"session": session}, examples("docs/scaling.md", "py")
+        exec(text.replace("history/", str(tmp_path / "history")), names)
+        assert_allclose(names["scored"].first()["scores"], names["model"].transform(table).loc[0])
+        app.create(1).send([json.dumps(record) for record in table[500:].to_dict("records")])
+        (text,) = examples("docs/scaling.md", "sh")
+        text = text.replace("sensors", app.source).replace("scores", app.sink)
+        subprocess.run(script(text, app.broker.servers), check=True)
+        assert_allclose(app.outputs()[0]["scores"], names["model"].transform(table).loc[500])
 
     @pytest.mark.parametrize("method", ["covariance", "svd"])
     def test_a_tree_of_mostly_empty_partitions_is_one_pass(self, session, spark, method):

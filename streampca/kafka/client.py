@@ -30,6 +30,7 @@ class Topic(NamedTuple):
     name: str
     partitions: int
     config: Mapping[str, str]
+    replicas: int = -1  # the broker's default
 
 
 class Commit(NamedTuple):
@@ -92,6 +93,9 @@ class Cluster(Protocol):
 
     def partitions(self, topic: str) -> int:
         """0 if there is no such topic. Asking never creates one."""
+
+    def replicas(self, topic: str) -> int:
+        """Of a topic that exists."""
 
     def create(self, topics: Sequence[Topic]) -> None:
         """Passes over those that exist."""

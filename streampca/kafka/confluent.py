@@ -98,14 +98,22 @@ class Cluster:
         return str(self._metadata(None).cluster_id)
 
     def partitions(self, topic: str) -> int:
+        return len(self._described(topic))
+
+    def replicas(self, topic: str) -> int:
+        return min((len(partition.replicas) for partition in self._described(topic)), default=-1)
+
+    def _described(self, topic: str) -> list[Any]:
         found = self._metadata(topic).topics[topic]
         if found.error and found.error.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
             with _translated():
                 raise KafkaException(found.error)
-        return len(found.partitions)
+        return list(found.partitions.values())
 
     def create(self, topics: Sequence[Topic]) -> None:
-        new = [admin.NewTopic(t.name, t.partitions, config=dict(t.config)) for t in topics]
+        new = [
+            admin.NewTopic(t.name, t.partitions, t.replicas, config=dict(t.config)) for t in topics
+        ]
         with _translated():
             for answer in self.admin.create_topics(new).values():
                 error = answer.exception(PATIENT_SECONDS)

@@ -133,15 +133,24 @@ class Cluster:
             return str(self.admin.describe_cluster()["cluster_id"])
 
     def partitions(self, topic: str) -> int:
+        return len(self._described(topic))
+
+    def replicas(self, topic: str) -> int:
+        return min((len(each["replica_nodes"]) for each in self._described(topic)), default=-1)
+
+    def _described(self, topic: str) -> list[Any]:
         with _translated(), suppress(errors.UnknownTopicOrPartitionError):
             (found,) = self.admin.describe_topics([topic])
             if found["error_code"]:
                 raise errors.for_code(found["error_code"])(topic)
-            return len(found["partitions"])
-        return 0
+            return list(found["partitions"])
+        return []
 
     def create(self, topics: Sequence[Topic]) -> None:
-        new = {t.name: {"num_partitions": t.partitions, "configs": dict(t.config)} for t in topics}
+        new = {
+            name: {"num_partitions": count, "replication_factor": replicas, "configs": dict(config)}
+            for name, count, config, replicas in topics
+        }
         with _translated():
             for answer in self.admin.create_topics(new, raise_errors=False)["topics"]:
                 if answer["error_code"] not in (0, errors.TopicAlreadyExistsError.errno):

@@ -1,4 +1,4 @@
-"""Creates a job's topics so that nothing in them expires before its time."""
+"""Creates a job's topics so that what they hold is as safe as the source, and lasts as long."""
 
 import time
 from collections.abc import Sequence
@@ -31,7 +31,8 @@ def create_for(job: Job, cluster: Cluster) -> None:
     if not (job.settings.per_key or cluster.partitions(job.topic("models"))):
         models = _outlasting(sink or cluster.topic_config(job.sink))
         missing.append(Topic(job.topic("models"), 1, ANY_SIZE | models))
-    create(cluster, missing)
+    replicas = cluster.replicas(job.source)  # Kafka's default is a single copy
+    create(cluster, [topic._replace(replicas=replicas) for topic in missing])
 
 
 def _outlasting(config: dict[str, str]) -> dict[str, str]:

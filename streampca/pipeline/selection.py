@@ -22,6 +22,7 @@ ROW_NAMES = {"", "rownames", "row.names", "unnamed: 0", "__index_level_0__"}
 SPREADSHEET_ERRORS = {"#n/a", "#na", "#div/0!", "#value!", "#num!", "#ref!"}
 MISSING = {"", "?", "-", "--", ".", "\u2013", "\u2014", "\\n", *SPREADSHEET_ERRORS}
 MISSING |= {"na", "n/a", "n.a.", "<na>", "nan", "-nan", "null", "none", "nil", "missing"}
+NEARLY_A_NUMBER = re.compile(r"\W{1,2}[\d.,]{1,9}|[\d.,]{1,9}( \w{1,4}| ?\W{1,2}\w?)")  # $5, 12 kg
 
 
 class Census(NamedTuple):
@@ -110,8 +111,10 @@ def _reason(name: str, found: Census) -> str:
     if last in IDENTIFIERS or last.endswith("_id"):
         return "an id or a time, by its name"
     if found.others >= max(found.numbers, 1):
-        example = repr(found.example)[:40]
-        return f"{'mostly ' if found.numbers else ''}not numbers, such as {example}"
+        # Other text may be a secret, and this goes to the log.
+        near_miss = NEARLY_A_NUMBER.fullmatch(str(found.example))
+        example = f", such as {found.example!r}" if near_miss else ""
+        return f"{'mostly ' if found.numbers else ''}not numbers{example}"
     return "" if found.numbers else "empty in the first records"
 
 

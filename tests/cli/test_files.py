@@ -7,6 +7,7 @@ import pty
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -89,7 +90,7 @@ def test_fit_says_what_it_did():
         file.write("," + "1," * 12 + "x,y\noops\n")
     done = streampca("fit", "wine.csv", "--scores", "out.csv")
     assert "13 features, standardized: alcohol, malic_acid" in done.stderr
-    assert "passed over note: not numbers, such as 'fine'" in done.stderr
+    assert "passed over note: not numbers\n" in done.stderr
     assert "179 rows" in done.stdout
     assert "1 missing values, 1 rejected rows" in done.stdout
     with open("out.csv.rejected.jsonl") as file:
@@ -147,6 +148,40 @@ def test_transform_merge_and_inspect(folder):
     outputs = json_lines(streampca("transform", "b.csv", "--model", "m").stdout)
     assert_allclose([output["anomaly"] for output in outputs], expected.anomaly[1::2])
     assert (folder / "m").read_bytes() == before
+
+
+def test_scores_alone_equal_those_with_figures():
+    WINE.mask(WINE == 1.71).to_csv("in.csv", index=False)
+    streampca("fit", "in.csv", "-k", 3, "--whiten", "--save", "model", "--scores", "all.parquet")
+    said = streampca("transform", "in.csv", "--model", "model", "-o", "out.npy").stderr
+    assert_allclose(np.load("out.npy"), pd.read_parquet("all.parquet")[["pca0", "pca1", "pca2"]])
+    assert "alarms" not in said
+
+
+def test_carried_text_stays_out_of_the_log():
+    WINE.assign(token="9f8-hunter2", price="$12.50", mass="7 kg").to_csv("in.csv", index=False)
+    done = streampca("fit", "in.csv", "--json", "--report", "out.html")
+    assert "hunter2" not in done.stdout + done.stderr + Path("out.html").read_text()
+    assert "such as '$12.50'" in done.stderr
+    assert "such as '7 kg'" in done.stderr
+
+
+def test_a_carried_column_is_never_changed_to_fit_an_earlier_file():
+    WINE.assign(id=7).to_parquet("a.parquet")
+    WINE.assign(id="8").to_csv("fits.csv", index=False)
+    WINE.assign(id="008").to_csv("padded.csv", index=False)
+    streampca("fit", "a.parquet", "fits.csv", "--scores", "out.parquet")
+    assert set(pd.read_parquet("out.parquet")["id"]) == {7, 8}
+    said = streampca("fit", "a.parquet", "padded.csv", "--scores", "no.parquet", status=1).stderr
+    assert "padded.csv: column 'id' is String" in said
+    assert not os.path.exists("no.parquet")
+
+
+def test_an_earlier_runs_rejects_do_not_pass_for_this_ones():
+    for text, rejects in (("a,b\n1,2\n3,x\n5,7\n", 1), ("a,b\n1,2\n3,3\n5,7\n", 0)):
+        Path("in.csv").write_text(text)
+        streampca("run", "in.csv", "out.csv")
+        assert len(Path("out.csv.rejected.jsonl").read_text().splitlines()) == rejects
 
 
 def test_a_model_from_the_library_with_no_names():

@@ -189,9 +189,9 @@ def test_columns_passed_over_are_explained(parse):
     assert selection.passed_over == {
         "id": "an id or a time, by its name",
         "b": "ignored",
-        "kind": "not numbers, such as 'x'",
+        "kind": "not numbers",
         "blank": "empty in the first records",
-        "mixed": "mostly not numbers, such as 'z'",
+        "mixed": "mostly not numbers",
     }
 
 

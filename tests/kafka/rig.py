@@ -45,9 +45,10 @@ class Broker:
     def partitions(self, topic):
         return len(self.admin.list_topics(topic, timeout=20).topics[topic].partitions)
 
-    def create(self, topic, partitions=1, **config):
+    def create(self, topic, partitions=1, replicas=1, **config):
         config = {name.replace("_", "."): str(value) for name, value in config.items()}
-        self.admin.create_topics([admin.NewTopic(topic, partitions, config=config)])[topic].result()
+        new = admin.NewTopic(topic, partitions, replicas, config=config)
+        self.admin.create_topics([new])[topic].result()
         until(lambda: self.partitions(topic))
 
     def settings(self, topic):
