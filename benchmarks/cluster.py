@@ -3,6 +3,7 @@
 import io
 import subprocess
 import sys
+import tempfile
 import threading
 import uuid
 from collections.abc import Iterator
@@ -98,12 +99,15 @@ class Broker:
     @contextmanager
     def live(self, source: str, sink: str, *flags: object) -> Iterator[Any]:
         command = [sys.executable, *self.worker(source, sink, *flags)]
-        with psutil.Popen(command, stderr=subprocess.DEVNULL) as worker:
+        with tempfile.TemporaryFile() as log, psutil.Popen(command, stderr=log) as worker:
             try:
                 yield worker
             finally:
-                if worker.poll() is None:
+                if (status := worker.poll()) is None:
                     worker.kill()
+                elif status:
+                    log.seek(0)
+                    sys.exit(f"{command} failed:\n{log.read().decode()[-3000:]}")
 
 
 @contextmanager

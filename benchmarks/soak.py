@@ -59,7 +59,7 @@ def soak(minutes: float) -> None:
             for name, *flags in WORKERS.values()
         ]
         producer, start, sent, shown = Producer(broker.config), time.monotonic(), 0, 0.0
-        while shown < minutes:
+        while shown < minutes - 1e-9:
             elapsed = time.monotonic() - start
             for _ in range(int(RATE * elapsed) - sent):
                 odd, value = dice.random() < 0.02, next(values)
@@ -67,6 +67,7 @@ def soak(minutes: float) -> None:
                 producer.produce(source, dice.choice(ODD)(value) if odd else value, key)
                 sent += 1
             producer.poll(0.02)
+            assert all(worker.poll() is None for worker in workers)
             if elapsed / 60 >= shown + minutes / 10:
                 shown += minutes / 10
                 row(f"{shown:g}", *(f"{w.memory_info().rss / 1e6:.0f}" for w in workers))

@@ -31,6 +31,7 @@ from tests.fixtures.make import IRIS
 from tests.kafka.test_registry import AVRO
 
 CASES = int(os.environ.get("TESTS_FUZZ", 300))
+ONCE_FAILED = {"npy": [2779], "model": [773, 3362, 4223, 5189]}
 PIECES = [
     b'"',
     b",",
@@ -159,7 +160,7 @@ if __name__ == "__main__":
     resource.setrlimit(resource.RLIMIT_DATA, (2**31, 2**31))
     warnings.simplefilter("ignore")
     kind, failures = sys.argv[1], {}
-    for seed in range(CASES):
+    for seed in [*range(CASES), *ONCE_FAILED.get(kind, [])]:
         try:
             READERS[kind](kind, Path(sys.argv[2], "case"), random.Random(seed))
         except StreamPCAError:

@@ -60,9 +60,9 @@ class Learner:
         self.n_samples = count(state, "n_samples")
         self.solved_at = state["solved_at"] and number(state, "solved_at")
         self.warm, self._stale, self._batch = (bool(state[k]) for k in ("warm", "stale", "batch"))
-        self._basis = self._anchor = state["basis"] and Basis.restore(state["basis"])
+        self._basis = self._anchor = Basis.restore(state["basis"]) if state["basis"] else None
         if state["provisional"]:
-            self._anchor = state["anchor"] and Basis.restore(state["anchor"])
+            self._anchor = Basis.restore(state["anchor"]) if state["anchor"] else None
         if any(basis and len(basis.var) != self.width for basis in (self._basis, self._anchor)):
             raise ModelFileError("damaged: the basis and the summary differ in width")
 

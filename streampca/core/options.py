@@ -20,6 +20,8 @@ CHOICES = {
 def whole(name: str, value: object, least: int) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise SettingError(f"{name} must be a whole number of at least {least}, not {value!r}")
+    if int(value) >= 2**63:
+        raise SettingError(f"{name} is too large: {value}")
     return int(value)
 
 

@@ -32,7 +32,7 @@ def read(path: str, selection: Selection, advance: Callable[[float], None]) -> I
 def _mapped(path: str) -> Array:
     try:
         array = np.lib.format.open_memmap(path, mode="r")
-    except (ValueError, EOFError, SyntaxError, TypeError, TokenError) as error:
+    except (ValueError, EOFError, OverflowError, SyntaxError, TypeError, TokenError) as error:
         raise DataError(f"it is damaged, or not an array of numbers: {error}") from None
     if array.ndim not in (1, 2) or array.dtype.kind not in "biuf":
         raise DataError(f"it holds {array.dtype} of shape {array.shape}, not a table of numbers")

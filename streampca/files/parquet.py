@@ -25,12 +25,14 @@ def read(path: str, selection: Selection, advance: Callable[[float], None]) -> I
         with ExitStack() as stack:
             stream = stack.enter_context(pyarrow.OSFile(path))
             file = pyarrow.parquet.ParquetFile(stream, buffer_size=2**13, pre_buffer=False)
-            parts = ahead(file.iter_batches(_batch_rows(file.metadata)))
-            table, lengths, done = None, None, 0
-            for part in stack.enter_context(closing(parts)):
-                source, problems = pl.DataFrame(part), Problems()
-                frame = _unnested(source)
-                lengths = _vector_lengths(frame) if lengths is None else lengths
+            nested = [field.name for field in file.schema_arrow if field.type.num_fields]
+            first = next(_parts(file, nested, 100), pl.DataFrame()) if nested else pl.DataFrame()
+            lengths = _vector_lengths(_unnested(first))
+            width = max(file.metadata.num_columns + sum(lengths.values()), 1)
+            parts = ahead(_parts(file, None, max(BATCH_VALUES // width, SAMPLE_RECORDS)))
+            table, done = None, 0
+            for source in stack.enter_context(closing(parts)):
+                frame, problems = _unnested(source), Problems()
                 frame = _spread(frame, lengths, problems) if lengths else frame
                 table = table or Table(frame, selection)
                 batch = table.batch(frame, problems, partial(_record, source))
@@ -42,14 +44,10 @@ def read(path: str, selection: Selection, advance: Callable[[float], None]) -> I
         raise DataError(f"it is damaged, or not Parquet: {' '.join(str(error).split())}") from None
 
 
-def _batch_rows(metadata: Any) -> int:
-    """By the values in a row of the first group, of which a list has many."""
-    values = rows = 1
-    if metadata.num_row_groups:
-        group = metadata.row_group(0)
-        values += sum(group.column(index).num_values for index in range(group.num_columns))
-        rows += group.num_rows
-    return max(min(BATCH_VALUES * rows // values, BATCH_VALUES), SAMPLE_RECORDS)
+def _parts(file: Any, columns: list[str] | None, rows: int) -> Iterator[pl.DataFrame]:
+    for part in file.iter_batches(rows, columns=columns):
+        part.validate(full=True)  # polars takes it on trust that text is UTF-8
+        yield pl.DataFrame(part)
 
 
 def _record(frame: pl.DataFrame, row: int) -> bytes:

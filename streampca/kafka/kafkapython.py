@@ -1,6 +1,7 @@
 """The client interface on kafka-python."""
 
 import logging.handlers
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain
@@ -226,6 +227,10 @@ class Consumer(kafka.ConsumerRebalanceListener):  # type: ignore[misc]
     def poll(self, seconds: float, most: int) -> Records:
         with _translated():
             polled = self.client.poll(max(1000 * seconds, 1), most)
+            # 3.0.13 drops a join that completes between two polls, and makes the group start over.
+            deadline = time.monotonic() + TIMEOUT_SECONDS
+            while self.joined and self.membership is None and time.monotonic() < deadline:
+                polled = self.client.poll(100, most)
         records = list(chain.from_iterable(polled.values()))
         return Records(*(list(map(part, records)) for part in PARTS))
 
@@ -293,8 +298,10 @@ class Producer:
         self.open = True
 
     def commit(self, topic: str, offsets: Mapping[int, Commit], membership: Any) -> None:
+        # As confluent-kafka writes it. Without the NUL, that client reads on past the end.
         places = {
-            TopicPartition(topic, p): OffsetAndMetadata(*commit) for p, commit in offsets.items()
+            TopicPartition(topic, partition): OffsetAndMetadata(offset, f"{metadata}\0")
+            for partition, (offset, metadata) in offsets.items()
         }
         self.flush()
         with _translated():

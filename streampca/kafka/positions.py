@@ -6,6 +6,7 @@ A new owner reads from the smaller, learns from L and emits from E.
 """
 
 import logging
+import re
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -44,7 +45,8 @@ class Position:
 
 def learned_in(commit: Commit) -> int | None:
     """None for an offset that something else committed."""
-    return int(commit.metadata.removeprefix(LABEL)) if commit.metadata.startswith(LABEL) else None
+    found = re.match(rf"{LABEL}(\d+)", commit.metadata)  # a NUL may follow
+    return int(found[1]) if found else None
 
 
 def committed(consumer: Consumer, partitions: Iterable[int]) -> dict[int, Commit]:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 
 from streampca.kafka.client import PATIENT_SECONDS, Cluster, ClusterError, Topic, Trouble
 from streampca.kafka.job import Job
@@ -52,7 +53,15 @@ def create(cluster: Cluster, topics: Sequence[Topic]) -> None:
     except ClusterError as error:
         raise ClusterError(f"cannot create {names}: {error}") from None
     deadline = time.monotonic() + PATIENT_SECONDS
-    while not all(cluster.partitions(topic.name) for topic in topics):
+    while not all(_is_served(cluster, topic.name) for topic in topics):
         if time.monotonic() > deadline:
             raise Trouble(f"created, and not there yet: {names}")
         time.sleep(0.01)
+
+
+def _is_served(cluster: Cluster, topic: str) -> bool:
+    """A new topic is listed a moment before its partitions answer."""
+    with suppress(Trouble):
+        count = cluster.partitions(topic)
+        return bool(count and cluster.offsets(topic, range(count), "end"))
+    return False

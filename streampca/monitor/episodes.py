@@ -96,7 +96,10 @@ class Episodes:
 
     def restore(self, state: State) -> None:
         def episode(saved: State) -> Episode:
-            saved.update(columns=tuple(saved["columns"]), features=tuple(saved["features"]))
+            saved.update({name: count(saved, name) for name in ("start", "last", "alarms")})
+            saved.update({name: tuple(saved[name]) for name in ("columns", "features")})
+            times = (name for name in ("start_time", "last_time") if saved[name] is not None)
+            saved.update({name: float(saved[name]) for name in ("peak", *times)})
             return Episode(**saved)
 
         self.recent.extend(map(episode, state["recent"]))

@@ -13,7 +13,7 @@ from streampca.core.errors import SettingError
 from streampca.core.features import listed
 from streampca.core.learner import Learner, padded
 from streampca.core.rows import Array
-from streampca.core.storage import State, array, count
+from streampca.core.storage import State, array, count, number
 from streampca.monitor.episodes import Episodes, most_to_blame
 from streampca.monitor.limits import quantile, smoothed
 from streampca.monitor.policy import Policy
@@ -243,7 +243,8 @@ class Watch:
 
     def restore(self, state: State) -> None:
         width = len(self.moved)
-        self.seen, self.level = count(state, "seen"), state["level"] and float(state["level"])
+        self.seen = count(state, "seen")
+        self.level = number(state, "level") if state["level"] else None
         self.block = array(state, "block", None)[-(self.policy.block_rows - 1) :]
         self.run_rows = array(state, "run_rows", None, width, holes=True)
         self.moved, self._jumps = array(state, "moved", width), array(state, "jumps", width)

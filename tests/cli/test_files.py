@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow.parquet
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.datasets import load_wine
@@ -224,6 +225,12 @@ def test_parquet_vectors_structs_and_types():
         assert (summary["features"], summary["rejected"]) == (["v[0]", "v[1]", "v[2]", "m.x"], 1)
     assert_is_pca(StreamingPCA.load("m"), Batch(rows[:49], standardize=True))
     assert pd.read_csv("out.csv")["day"][1] == "1970-01-02"
+
+
+def test_parquet_text_that_is_not_utf8():
+    text = pyarrow.array([b"caf\xe9"] * 3).view(pyarrow.string())
+    pyarrow.parquet.write_table(pyarrow.table({"a": [1, 2, 4], "note": text}), "in.parquet")
+    assert "Invalid UTF8" in streampca("fit", "in.parquet", status=1).stderr
 
 
 def test_text_stays_text_and_no_input_column_is_overwritten():

@@ -4,6 +4,7 @@ import json
 import subprocess
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import confluent_kafka as ck
 import numpy as np
@@ -107,6 +108,38 @@ def test_workers_share_one_basis(app, method, tmp_path):
     app.drain("--learn", "all", "-k", 3, "--method", method, "--save", tmp_path / "model")
     app.assert_exactly_once()
     assert_saved_is_pca(tmp_path / "model", ROWS)
+
+
+def test_the_two_clients_take_over_from_each_other_and_work_together(app, tmp_path):
+    clients = "confluent-kafka", "kafka-python"
+    app.create(4)
+    for part, client in zip(np.split(ROWS[:900], 3), [*clients, clients[0]], strict=True):
+        app.send([record(row) for row in part])
+        app.drain("--learn", "all", "--client", client)
+    app.send([record(row) for row in ROWS[900:]])
+    for worker in [app.worker("--learn", "all", "--client", c, "--until-end") for c in clients]:
+        worker.finish()
+    app.drain("--learn", "all", "--save", tmp_path / "model")
+    app.assert_exactly_once()
+    assert_saved_is_pca(tmp_path / "model", ROWS)
+
+
+def test_a_worker_that_is_slow_between_polls_still_joins(either):
+    cluster = connect(either.broker.servers, either.flags[1], {})
+    first, second = (cluster.consumer(either.source, either.name) for _ in range(2))
+    either.create(2)
+    first.join()
+    until(lambda: first.poll(0.1, 1) is None or first.owned)
+
+    def settled(consumer):
+        return until(lambda: consumer.poll(0, 1) is None or len(consumer.owned) == 1, 30)
+
+    second.join()
+    with ThreadPoolExecutor() as pool:
+        assert all(pool.map(settled, (first, second)))
+    assert sorted(first.owned + second.owned) == [0, 1]
+    for client in (first, second, cluster):
+        client.close()
 
 
 def test_state_larger_than_a_message(either, tmp_path):
