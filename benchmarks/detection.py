@@ -93,10 +93,8 @@ def shuttle(_: Path) -> None:
     table("Shuttle, started cold", "Limits", "False alarms", "Anomalies found")
     records, labels = zip(*datasets.Shuttle(), strict=True)
     for limits in ("calibrated", "theory"):
-        alarms, bad = (
-            Monitor(limits=limits).score_then_learn(list(records)).alarm,
-            np.array(labels) > 0,
-        )
+        alarms = Monitor(limits=limits).score_then_learn(list(records)).alarm
+        bad = np.array(labels) > 0
         row(limits, f"{alarms[~bad].mean():.1%}", f"{alarms[bad].mean():.1%}")
 
 

@@ -65,10 +65,8 @@ def with_confluent(codec: str, servers: str, source: str, sink: str, count: int)
         "fetch.queue.backoff.ms": 10,
     }
     consumer = Consumer({"bootstrap.servers": servers, "group.id": sink, **tuned})
-    producer, reduce = (
-        Producer({"bootstrap.servers": servers}),
-        reducer(codec, orjson.loads, orjson.dumps),
-    )
+    producer = Producer({"bootstrap.servers": servers})
+    reduce = reducer(codec, orjson.loads, orjson.dumps)
     consumer.subscribe([source])
     while count > 0:
         if messages := consumer.consume(min(BATCH, count), 1):

@@ -27,10 +27,8 @@ def learn(model: Any, parts: list[Any], **arguments: Any) -> Any:
 def batch() -> None:
     table("partial_fit, 1,000-row batches", "Columns", "Rows/s", "IncrementalPCA", "Of X.T @ X")
     for width in WIDTHS:
-        k, parts = (
-            min(10, width),
-            batches(correlated(min(200_000, 50_000_000 // width), width), 1000),
-        )
+        k = min(10, width)
+        parts = batches(correlated(min(200_000, 50_000_000 // width), width), 1000)
         few = parts[: max(5, 2000 // width)]  # the peer's cost is the same for each batch
         ours, peer, bare = race(
             lambda: learn(StreamingPCA(k), parts),
@@ -233,10 +231,8 @@ def sparse_rows() -> None:
     table("Sparse, 40,000 x 100,000, 0.1% filled", *columns)
     rows = documents(40_000, 100_000, 100)
     # gensim's fastest input: one CSC matrix of terms by documents for each chunk.
-    chunks, words = (
-        [part.T.tocsc() for part in batches(rows, 20_000)],
-        dict.fromkeys(range(100_000)),
-    )
+    chunks = [part.T.tocsc() for part in batches(rows, 20_000)]
+    words = dict.fromkeys(range(100_000))
     for k in (10, 50):
         axes = {}
 

@@ -77,10 +77,10 @@ def mutated(data, dice):
 
 
 def sample(kind):
-    frame, buffer = (
-        pl.DataFrame(IRIS[:12], list("abcd"), orient="row").with_columns(note=pl.lit('a "b", c')),
-        io.BytesIO(),
+    frame = pl.DataFrame(IRIS[:12], list("abcd"), orient="row").with_columns(
+        note=pl.lit('a "b", c')
     )
+    buffer = io.BytesIO()
     if kind == "npy":
         np.save(buffer, IRIS[:12])
     else:

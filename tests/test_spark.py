@@ -107,10 +107,8 @@ class TestLocal:
         assert_is_pca(model, Batch(ROWS))
 
     def test_refusals(self, session, spark):
-        frame, model = (
-            session.createDataFrame(TABLE.assign(a=TABLE["a"].mask(TABLE.index == 5, np.inf))),
-            StreamingPCA(2),
-        )
+        frame = session.createDataFrame(TABLE.assign(a=TABLE["a"].mask(TABLE.index == 5, np.inf)))
+        model = StreamingPCA(2)
         with pytest.raises(DataError, match=r"partition 0.*row 5, feature 'a': inf is not finite"):
             spark.fit(model, frame)
         assert model.n_samples_seen_ == 0

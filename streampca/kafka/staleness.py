@@ -10,6 +10,7 @@ import numpy as np
 from streampca.core.rows import Array
 
 LEAST_ROWS = 50
+ROWS_FOR_A_RATE = 500
 
 
 class Staleness:
@@ -17,6 +18,7 @@ class Staleness:
         self.most_seconds = most_seconds
         self.marks: dict[int, float] = {}  # by partition, the latest time reached
         self.allowance = 0  # how many rows it takes to cover `most_seconds`, at the latest rate
+        self.slow = False  # whether that is no more than `most_rows`
         self.reset(LEAST_ROWS)
 
     def reset(self, most_rows: int) -> None:
@@ -29,17 +31,14 @@ class Staleness:
         self.marks[partition] = max(mark, middle)
         self.rows += len(times)
         self.seconds += max(middle - mark, 0) / len(self.marks)
-        if self.rows >= self.most_rows:
-            self.allowance = int(self.rows * self.most_seconds / max(self.seconds, 1e-6))
+        if self.rows >= min(self.most_rows, ROWS_FOR_A_RATE):
+            needed = self.rows * self.most_seconds / max(self.seconds, 1e-6)
+            # Many devices may report at one instant, so a rate is not trusted far ahead.
+            self.allowance, self.slow = int(min(needed, 4 * self.rows)), needed <= self.most_rows
 
     @property
     def room(self) -> int:
         return max(max(self.allowance, self.most_rows) - self.rows, LEAST_ROWS)
-
-    @property
-    def slow(self) -> bool:
-        """Whether a refresh's rows take longer than its seconds."""
-        return self.allowance <= self.most_rows
 
     @property
     def stale(self) -> bool:

@@ -62,11 +62,9 @@ def test_fit_is_batch_pca_in_every_format(source, sink, folder):
         "--scores",
         f"out.{sink}",
     )
-    summary, batch, model = (
-        json.loads(done.stdout),
-        Batch(WINE, standardize=True),
-        StreamingPCA.load("m"),
-    )
+    summary = json.loads(done.stdout)
+    batch = Batch(WINE, standardize=True)
+    model = StreamingPCA.load("m")
     assert (summary["n_samples"], summary["n_components"], len(summary["features"])) == (178, 3, 13)
     assert_allclose(summary["explained_variance"], batch.variances[:3])
     assert_allclose(summary["explained_variance_ratio"], batch.variances[:3] / 13)

@@ -114,10 +114,8 @@ def test_save_then_load_changes_nothing(seed, tmp_path):
 @seeds
 def test_scores_and_their_inverse(seed):
     case = Case(seed)
-    model, batch = (
-        case.learn(case.model(), slice(None)),
-        Batch(case.rows, case.weights, **case.shared),
-    )
+    model = case.learn(case.model(), slice(None))
+    batch = Batch(case.rows, case.weights, **case.shared)
     scores, expected = model.transform(case.rows), batch.scores(case.rows, case.k)
     units = np.sqrt(batch.variances[: case.k]) if case.options["whiten"] else 1
     assert_close_up_to_sign(scores, expected / units, 1e-8)
@@ -159,11 +157,9 @@ def test_holes_are_learned_as_pandas_does(seed):
 @pytest.mark.parametrize("share", [0.1, 0.8])
 def test_holes_are_filled_with_their_conditional_mean(share):
     rows = correlated(200, 7) * np.logspace(-2, 2, 7)
-    model, mean, covariance = (
-        StreamingPCA(3, standardize=True).fit(rows),
-        rows.mean(0),
-        np.cov(rows.T),
-    )
+    model = StreamingPCA(3, standardize=True).fit(rows)
+    mean = rows.mean(0)
+    covariance = np.cov(rows.T)
     holes, filled = np.random.default_rng(0).random(rows.shape) < share, rows.copy()
     for row, absent in zip(filled, holes, strict=True):
         known = np.linalg.solve(covariance[~absent][:, ~absent], (row - mean)[~absent])

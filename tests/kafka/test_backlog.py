@@ -13,10 +13,8 @@ from tests.oracle import correlated
 
 def send_as_history(app, values):
     """A record a minute, up to now."""
-    producer, first = (
-        app.create(1, retention_ms=-1).broker.producer(),
-        time.time() - 60 * len(values),
-    )
+    producer = app.create(1, retention_ms=-1).broker.producer()
+    first = time.time() - 60 * len(values)
     for index, value in enumerate(values):
         producer.produce(app.source, value, timestamp=int(1000 * (first + 60 * index)))
     assert producer.flush(60) == 0
@@ -52,3 +50,15 @@ def test_a_fast_topic_never_waits_however_disordered_its_times():
         assert second < 20 or not staleness.stale
         staleness.reset(500)
     assert staleness.room > 40_000
+
+
+def test_a_fleet_that_reports_on_the_minute_is_not_taken_for_a_fast_topic():
+    staleness, times, start = Staleness(most_seconds=60), np.arange(0, 6000, 60).repeat(2000), 0
+    staleness.reset(500)
+    while start < len(times):
+        room = staleness.room
+        assert room <= 10_000
+        staleness.see(0, times[start : start + room])
+        start += room
+        if staleness.stale:
+            staleness.reset(500)

@@ -38,12 +38,10 @@ class Feed(threading.Thread):
 
     def __init__(self, app):
         super().__init__(daemon=True)
-        self.app, self.rows, self.count, self.done = (
-            app,
-            correlated(2_000_000, 6),
-            0,
-            threading.Event(),
-        )
+        self.app = app
+        self.rows = correlated(2_000_000, 6)
+        self.count = 0
+        self.done = threading.Event()
         self.start()
 
     def run(self):

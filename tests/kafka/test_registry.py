@@ -61,21 +61,17 @@ class Handler(BaseHTTPRequestHandler):
 @pytest.fixture
 def registry():
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.schemas, server.outage, server.url = (
-            [],
-            None,
-            f"http://127.0.0.1:{server.server_port}",
-        )
+        server.schemas = []
+        server.outage = None
+        server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server
         server.shutdown()
 
 
 def serialized(registry, topic, rows):
-    client, context = (
-        SchemaRegistryClient({"url": registry.url}),
-        SerializationContext(topic, "value"),
-    )
+    client = SchemaRegistryClient({"url": registry.url})
+    context = SerializationContext(topic, "value")
     writers = (
         AvroSerializer(client, json.dumps(AVRO)),
         JSONSerializer(json.dumps(JSON_SCHEMA), client),

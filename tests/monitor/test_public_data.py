@@ -67,9 +67,7 @@ def test_servers_started_cold(public):
 
 def test_textbook_limits_suit_the_shuttle():
     records, labels = zip(*datasets.Shuttle(), strict=True)
-    alarm, bad = (
-        Monitor(limits="theory").score_then_learn(list(records)).alarm,
-        np.array(labels) > 0,
-    )
+    alarm = Monitor(limits="theory").score_then_learn(list(records)).alarm
+    bad = np.array(labels) > 0
     assert alarm[~bad].mean() < 0.02
     assert alarm[bad].mean() > 0.6

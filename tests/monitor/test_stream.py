@@ -135,10 +135,8 @@ def test_an_outlier_in_the_warmup_does_not_blind_the_monitor():
 def test_a_constant_column_is_left_out_and_reported(caplog):
     results = []
     for unit in (1e-3, 1e3):
-        rows, monitor = (
-            normal(700),
-            Monitor(StreamingPCA(3, standardize=True, features=list("abcdefgh"))),
-        )
+        rows = normal(700)
+        monitor = Monitor(StreamingPCA(3, standardize=True, features=list("abcdefgh")))
         rows[:, 2] = 0
         rows[650:, 2] = unit
         results.append(monitor.score_then_learn(rows).anomaly)

@@ -29,11 +29,9 @@ def promtool(*arguments, **options):
 
 
 def test_an_embedded_model_in_its_own_registry():
-    pca, monitor, registries = (
-        StreamingPCA(2),
-        Monitor(),
-        [CollectorRegistry(), CollectorRegistry()],
-    )
+    pca = StreamingPCA(2)
+    monitor = Monitor()
+    registries = [CollectorRegistry(), CollectorRegistry()]
     for model, registry in zip((pca, monitor), registries, strict=True):
         register(model, registry)
         generate_latest(registry)
