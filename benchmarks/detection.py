@@ -1,5 +1,6 @@
 """How well the monitor detects and blames: `python benchmarks/detection.py DATA_FOLDER`."""
 
+import json
 import logging
 import sys
 from pathlib import Path
@@ -7,7 +8,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from harness import race, row, table
+from cluster import running
+from confluent_kafka import Consumer, TopicPartition
+from harness import process, race, row, table
 from river import anomaly, datasets, preprocessing
 from sklearn.metrics import average_precision_score
 
@@ -89,6 +92,28 @@ def servers(folder: Path) -> None:
         )
 
 
+def backlog(folder: Path) -> None:
+    columns = "False alarms", "Incidents caught", "Records/s"
+    table("The same, from a Kafka backlog stamped a minute apart", "Machine", *columns)
+    feeder = Path(__file__).parent.parent / "consumers/feeder.py"
+    with running() as broker:
+        for path in sorted(folder.glob("smd/*.csv.gz")):
+            source, incident = path.name.split(".")[0], pd.read_csv(path)["incident"]
+            sink = f"{source}-scores"
+            process(feeder, broker.servers, source, path, "--partitions", 1, "--interval", 60)
+            urls = (f"kafka://{broker.servers}/{topic}" for topic in (source, sink))
+            used = process("-m", "streampca", "run", *urls, "--ignore", "incident", "--until-end")
+            reader = Consumer(broker.config | {"group.id": "detection"})
+            reader.assign([TopicPartition(sink, 0, 0)])
+            outputs = reader.consume(len(incident), 60)
+            reader.close()
+            alarms = np.array([json.loads(output.value())["alarm"] for output in outputs])
+            alarms, labels = alarms[incident.notna()], incident.dropna().to_numpy().astype(int)
+            caught = f"{incidents_caught(alarms, labels)} of {incidents_caught(labels, labels)}"
+            rate = f"{len(outputs) / used.seconds:,.0f}"
+            row(source, f"{alarms[labels == 0].mean():.2%}", caught, rate)
+
+
 def shuttle(_: Path) -> None:
     table("Shuttle, started cold", "Limits", "False alarms", "Anomalies found")
     records, labels = zip(*datasets.Shuttle(), strict=True)
@@ -100,5 +125,5 @@ def shuttle(_: Path) -> None:
 
 if __name__ == "__main__":
     logging.disable()
-    for section in (plant, servers, shuttle):
+    for section in (plant, servers, backlog, shuttle):
         section(Path(sys.argv[1]))

@@ -5,7 +5,7 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 
 import click
@@ -151,7 +151,7 @@ def project(
     with (
         open_source(paths, sink, selection, stats, stop) as batches,
         sinks.open_file(sink, "npy") as file,
-        closing(npy.Writer(file)) as writer,
+        npy.Writer(file) as writer,
     ):
         for batch in filter(len, read(batches, sink, monitor, selection, stats)):
             writer.append(pca.basis.project(pca.embed(batch.rows)))

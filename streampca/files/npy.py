@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 from tokenize import TokenError
-from typing import IO
+from typing import IO, Self
 
 import numpy as np
 
@@ -75,6 +75,9 @@ class Writer:
         header = {"descr": "<f8", "fortran_order": False, "shape": self.shape}
         np.lib.format.write_array_header_1_0(self.file, header)
 
-    def close(self) -> None:
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
         self.file.seek(0)
         self._header()

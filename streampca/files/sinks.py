@@ -5,7 +5,7 @@ import logging
 import os
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
@@ -102,7 +102,7 @@ def open_sink(path: str, selection: Selection) -> Iterator[Sink]:
         if kind == "jsonl":
             yield _JsonLines(file, selection)
             return
-        with closing(_writer(file, kind, selection)) as writer:
+        with _writer(file, kind, selection) as writer:
             yield (sink := _OneWidth(writer))
             sink.drain()
 

@@ -4,7 +4,7 @@ import io
 import logging
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import IO, Any
+from typing import IO, Any, Self
 
 import msgspec
 import polars as pl
@@ -119,8 +119,11 @@ class TableWriter:
         pl.DataFrame(columns).write_csv(text, separator=separator, include_header=not self.begun)
         self.file.write(text.getbuffer())
 
-    def close(self) -> None:
-        if not self.begun:
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        if not (self.begun or failure):
             self._write(pl.DataFrame(schema={"anomaly": pl.Float64}))
         if self.parquet:
             self.parquet.close()

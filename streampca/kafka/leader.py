@@ -32,9 +32,8 @@ def follow_deltas(job: Job, cluster: Cluster, checkpoint: Checkpoint) -> Log:
     topic = job.topic("deltas")
     first, end = (cluster.offsets(topic, [0], edge)[0] for edge in ("start", "end"))
     # If the topic was cut or made anew, the ranges in the next delta tell whether anything is lost.
-    return Log(
-        cluster, topic, job.name, checkpoint.resume if first <= checkpoint.resume <= end else first
-    )
+    start = checkpoint.resume if first <= checkpoint.resume <= end else first
+    return Log(cluster, topic, job.name, start)
 
 
 class Leader:
@@ -89,9 +88,8 @@ class Leader:
         timer = now - self.solved >= self.job.settings.refresh_seconds
         affordable = self.model_debt_paid - now < MODEL_BURST_BYTES / MODEL_BYTES_A_SECOND
         due = urgent or (self.pace.ready and (timer or learner.n_samples - known >= learner.period))
-        if not (
-            (due and affordable and learner.n_samples > known) or learner.n_samples >= 2 * known
-        ):
+        doubled = learner.n_samples >= 2 * known
+        if learner.n_samples == known or not (doubled or (due and affordable)):
             return False
         learner.solve_seconds, self.solved = self.solves, now
         learner.refresh()

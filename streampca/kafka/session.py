@@ -66,6 +66,7 @@ class Session:
         self.started = time.monotonic()
         if self.consumer.changes != self.changes:
             self._rebuild()
+            self.started -= ROUND_SECONDS  # the next round need not wait
             return
         adopted = self._follow(self.checkpoints.read(0 if most else GLANCE_SECONDS))
         if not self.consumer.owned:

@@ -31,7 +31,7 @@ class Shared:
         self.job, self.worker, self.stats = job, worker, stats
         self.staleness = Staleness(job.settings.refresh_seconds)
         self.watches: dict[int, Watch] = {}
-        self.pace = Pace()
+        self.pace, self.awaits_until = Pace(), 0.0
         self._clear()
         stats.watches = lambda: list(self.watches.values())
 
@@ -55,9 +55,7 @@ class Shared:
             return 0
         rooms = [max(self.monitor.pca.n_samples_seen_, 500), self.staleness.room]
         if self.staleness.slow:  # so that a shift is accepted at the row at which it would be live
-            rooms += [
-                watch.until_acceptance for watch in self.watches.values() if watch.withholding
-            ]
+            rooms += [w.until_acceptance for w in self.watches.values() if w.withholding]
         return min(rooms)
 
     def score(self, batch: Batch, learn: bool) -> Scores:
