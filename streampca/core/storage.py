@@ -3,6 +3,7 @@
 The member `header` is the tree as UTF-8 JSON, with `{"$array": name}` where an array was.
 """
 
+import errno
 import io
 import json
 import math
@@ -29,16 +30,28 @@ MAX_EXPANSION = 64 * 2**20
 
 
 @contextmanager
+def writing(path: PathLike, mode: str = "wb") -> Iterator[IO[bytes]]:
+    """As `open`, whose own error for a full disk does not say which file."""
+    try:
+        with open(path, mode) as file:
+            yield file
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) and not error.filename:
+            error.filename = os.fspath(path)
+        raise
+
+
+@contextmanager
 def atomic(path: PathLike) -> Iterator[IO[bytes]]:
     """A file that replaces `path` only once it is whole and on disk."""
     if os.path.exists(path) and not os.path.isfile(path):  # a pipe or a device cannot be replaced
-        with open(path, "wb") as file:
+        with writing(path) as file:
             yield file
         return
     target = Path(os.path.realpath(path))
     draft = target.with_name(f".{target.name}.{os.urandom(6).hex()}.tmp")
     try:
-        with open(draft, "xb") as file:
+        with writing(draft, "xb") as file:
             if target.exists():
                 draft.chmod(target.stat().st_mode)
             yield file

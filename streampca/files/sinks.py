@@ -12,7 +12,7 @@ from typing import IO, Any
 
 from streampca.core.errors import SettingError
 from streampca.core.learner import widened
-from streampca.core.storage import atomic
+from streampca.core.storage import atomic, writing
 from streampca.files import npy
 from streampca.files.lines import UNPACKERS
 from streampca.files.sources import format_of
@@ -131,7 +131,7 @@ def setting_aside(batches: Iterable[Batch], path: str | None) -> Iterator[Batch]
             if batch.rejects:
                 if file is None:
                     assert path
-                    file = stack.enter_context(open(path, "wb"))
+                    file = stack.enter_context(writing(path))
                     log.warning(
                         f"rejected records go to {path}; the first: {batch.rejects[0].reason}"
                     )

@@ -311,11 +311,12 @@ def test_a_closed_pipe_is_quiet_and_a_full_disk_is_named():
     )
     assert len(json_lines(piped.stdout)) == 1
     assert "rror" not in piped.stderr
+    full = "error: /dev/full: No space left on device"
     for sink in (["--output-format", kind] for kind in ("jsonl", "csv", "parquet")):
-        assert (
-            "No space left on device"
-            in streampca("run", "in.parquet", "/dev/full", *sink, status=1).stderr
-        )
+        assert full in streampca("run", "in.parquet", "/dev/full", *sink, status=1).stderr
+    Path("in.csv").write_text("a,b\n1,2\n3,5\n4\n")
+    for flag in ("--rejects", "--save"):
+        assert full in streampca("run", "in.csv", "out.csv", flag, "/dev/full", status=1).stderr
 
 
 def test_a_progress_bar_on_a_terminal():
