@@ -15,6 +15,7 @@ from streampca.core.rows import NO_HOLES, Array, Rows, dense, rows_with_holes, s
 from streampca.core.storage import State, array
 
 BLOCK_ROWS = 2048
+CACHED_VALUES = 2**14
 # The row itself rides along this faintly. It moves the axes by its square, next to nothing, and its
 # loadings are the least-squares way back from scores to rows, with no row kept.
 FAINT = 1e-6
@@ -22,6 +23,14 @@ FAINT = 1e-6
 
 def _faintness(width: int, gamma: float | None) -> float:
     return FAINT * math.sqrt(gamma or 1 / width)
+
+
+def _cos_and_sin(angles: Array, amplitude: float, cos: Array, sin: Array) -> None:
+    """From the tangent of the half angle: one slow function for two, and one numpy vectorizes."""
+    tangent = np.tan(angles / 2)
+    share = 2 * amplitude / (1 + tangent * tangent)
+    np.subtract(share, amplitude, out=cos)
+    np.multiply(share, tangent, out=sin)
 
 
 def inputs_of(embedded: Array, width: int, gamma: float | None) -> Array:
@@ -87,12 +96,11 @@ class StreamingKernelPCA(StreamingPCA):
         return super().state() | ({"frequencies": self._frequencies} if self.learner else {})
 
     def embed(self, rows: Rows) -> Rows:
-        angles = rows @ self._frequencies
-        pairs = angles.shape[1]
+        pairs = self.n_random_features // 2
         embedded = np.empty((rows.shape[0], self._inner_width(rows.shape[1])))
-        np.cos(angles, out=embedded[:, :pairs])
-        np.sin(angles, out=embedded[:, pairs : 2 * pairs])
-        embedded[:, : 2 * pairs] /= math.sqrt(pairs)
+        for span in spans(rows.shape[0], max(CACHED_VALUES // pairs, 16)):
+            waves = embedded[span, :pairs], embedded[span, pairs : 2 * pairs]
+            _cos_and_sin(rows[span] @ self._frequencies, 1 / math.sqrt(pairs), *waves)
         np.multiply(dense(rows), self._faint, out=embedded[:, 2 * pairs :], dtype=np.float64)
         return embedded
 

@@ -45,7 +45,7 @@ def folder(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("source", "sink"), zip(WRITERS, ["parquet", "jsonl", "csv", "tsv.gz", "npy"], strict=True)
+    ("source", "sink"), [*zip(WRITERS, ["parquet", "jsonl", "csv", "tsv.gz", "npy"], strict=True)]
 )
 def test_fit_is_batch_pca_in_every_format(source, sink, folder):
     WRITERS[source](LABELLED[:100], f"a.{source}")

@@ -62,3 +62,12 @@ def test_refusals():
         StreamingPCA(2).merge(StreamingKernelPCA(2).fit(RINGS))
     with pytest.raises(DataError, match=r"row 1, feature 0: .*missing"):
         StreamingKernelPCA(2).fit([[1, 2], [None, 3]])
+
+
+@pytest.mark.parametrize("size", [0, 1e-9, 1, 1e6, 1e100, "a half turn"])
+def test_the_random_features_are_cosines_and_sines(size):
+    pca = StreamingKernelPCA(2, n_random_features=64).fit(RINGS[:, :1])
+    frequencies = pca.state()["frequencies"]
+    rows = np.pi / frequencies.T if size == "a half turn" else size * RINGS[:, :1]
+    expected = np.c_[np.cos(rows * frequencies), np.sin(rows * frequencies)] / np.sqrt(32)
+    assert_allclose(pca.embed(rows)[:, :64], expected, rtol=0, atol=1e-15)
