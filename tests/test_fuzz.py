@@ -31,7 +31,7 @@ from tests.fixtures.make import IRIS
 from tests.kafka.test_registry import AVRO
 
 CASES = int(os.environ.get("TESTS_FUZZ", 300))
-ONCE_FAILED = {"npy": [2779], "model": [773, 3362, 4223, 5189]}
+ONCE_FAILED = {"npy": [2779], "parquet": [3281], "model": [773, 3362, 4223, 5189]}
 PIECES = [
     b'"',
     b",",

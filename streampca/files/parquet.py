@@ -40,14 +40,15 @@ def read(path: str, selection: Selection, advance: Callable[[float], None]) -> I
                 done += frame.height
                 advance(done / file.metadata.num_rows)
                 yield batch
-    except (pyarrow.ArrowException, OSError, UnicodeError) as error:
+    except (pyarrow.ArrowException, pl.exceptions.PanicException, OSError, UnicodeError) as error:
         raise DataError(f"it is damaged, or not Parquet: {' '.join(str(error).split())}") from None
 
 
 def _parts(file: Any, columns: list[str] | None, rows: int) -> Iterator[pl.DataFrame]:
     for part in file.iter_batches(rows, columns=columns):
-        part.validate(full=True)  # polars takes it on trust that text is UTF-8
-        yield pl.DataFrame(part)
+        # polars takes it on trust that text is UTF-8, and metadata too, which may be any bytes.
+        part.validate(full=True)
+        yield pl.DataFrame(part.replace_schema_metadata())
 
 
 def _record(frame: pl.DataFrame, row: int) -> bytes:

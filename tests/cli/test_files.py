@@ -225,6 +225,13 @@ def test_parquet_vectors_structs_and_types():
     assert pd.read_csv("out.csv")["day"][1] == "1970-01-02"
 
 
+def test_parquet_metadata_may_be_any_bytes():
+    table = pyarrow.table({"a": [0.0, 3, 6], "b": [0.0, 4, 8]}, metadata={b"made by": b"\x80\xff"})
+    pyarrow.parquet.write_table(table, "in.parquet")
+    streampca("fit", "in.parquet", "--no-standardize", "--save", "model")
+    assert_allclose(StreamingPCA.load("model").components_, [[0.6, 0.8]])
+
+
 def test_parquet_text_that_is_not_utf8():
     text = pyarrow.array([b"caf\xe9"] * 3).view(pyarrow.string())
     pyarrow.parquet.write_table(pyarrow.table({"a": [1, 2, 4], "note": text}), "in.parquet")
