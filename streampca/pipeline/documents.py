@@ -154,7 +154,9 @@ class Layout:
             path = join(prefix, key)
             if path in self.columns:
                 row[self.columns[path]] = self._number(value, self.columns[path])
-            elif path in self.vectors and value is not None:
+            elif (path in self.vectors or path in self.branches) and self._is_hole(value):
+                continue
+            elif path in self.vectors:
                 self._read_vector(path, value, row)
             elif path in self.branches and type(value) is dict:
                 self._read(value, path, row, others)
@@ -170,6 +172,9 @@ class Layout:
             raise DataError(f"field {path!r} has {found}, and the model takes {length}")
         for index, column in columns.items():
             row[column] = self._number(values[index], column)
+
+    def _is_hole(self, value: Any) -> bool:
+        return math.isnan(number(value, self.missing_words) or 0)
 
     def _number(self, value: Any, column: int) -> float:
         found = number(value, self.missing_words)

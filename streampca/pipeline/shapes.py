@@ -44,24 +44,28 @@ class _Object:
     vectors: dict[str, dict[int, int]] = field(default_factory=dict)
     objects: dict[str, "_Object"] = field(default_factory=dict)
     carried: dict[str, tuple[str, bool]] = field(default_factory=dict)  # path, and whether it nests
+    absent: Any = None  # stands in for an object that is not there: all holes
 
     def learn(
-        self, document: dict[str, Any], layout: Layout, prefix: str, homes: dict[str, str]
+        self, document: dict[str, Any], layout: Layout, prefix: str, homes: dict[str | int, str]
     ) -> None:
-        """`homes` ties each path to one object, as `a.b` can be a key or `b` within `a`."""
+        """`homes` ties each path and column to one place: `a.b` and `a[0]` can be keys, too."""
         for key, value in document.items():
             path = join(prefix, key)
             if UNFIT.search(key) or homes.get(path, prefix) != prefix:
                 continue
             if "." in path and len(self.carried) < MAX_CARRIED:
                 homes[path] = prefix
+            place = f"{prefix}\0{key}"
             if path in layout.columns:
-                self.numbers[key] = layout.columns[path]
+                if homes.setdefault(layout.columns[path], place) == place:
+                    self.numbers[key] = layout.columns[path]
             elif path in layout.vectors:
-                self.vectors[key] = layout.vectors[path]
+                if all(homes.setdefault(c, place) == place for c in layout.vectors[path].values()):
+                    self.vectors[key] = layout.vectors[path]
             elif path in layout.branches:
-                if type(value) is dict:
-                    self.objects.setdefault(key, _Object()).learn(value, layout, path, homes)
+                if value is None or type(value) is dict:
+                    self.objects.setdefault(key, _Object()).learn(value or {}, layout, path, homes)
             elif key in self.carried or len(self.carried) < MAX_CARRIED:
                 nests = type(value) in (dict, list) or self.carried.get(key, ("", False))[1]
                 self.carried[key] = path, nests
@@ -75,11 +79,13 @@ class _Object:
     def struct(self) -> Any:
         """Attributes are named by position, since a key can be any text."""
         members: list[tuple[Any, ...]] = [(float | None, math.nan)] * len(self.numbers)
-        members += [(_vector(max(columns) + 1),) for columns in self.vectors.values()]
-        members += [(inner.struct(),) for inner in self.objects.values()]
+        members += [(_vector(max(columns) + 1) | None, None) for columns in self.vectors.values()]
+        members += [(inner.struct() | None, None) for inner in self.objects.values()]
         members += [(Any if nests else SCALAR, msgspec.UNSET) for _, nests in self.carried.values()]
         keys = [*self.numbers, *self.vectors, *self.objects, *self.carried]
-        return _struct(members, keys, kw_only=True, forbid_unknown_fields=True)
+        kind = _struct(members, keys, forbid_unknown_fields=True)
+        self.absent = kind()
+        return kind
 
     def extract(self, found: list[Any], rows: Array, others: dict[str, list[Any]]) -> None:
         width = len(self.numbers)
@@ -90,10 +96,11 @@ class _Object:
             rows[:, _span(list(self.numbers.values()))] = _matrix(numbers, width)
         later = (list(map(attrgetter(f"a{place}"), found)) for place in count(width))
         for columns, lists in zip(self.vectors.values(), later, strict=False):
-            matrix = _matrix(lists, max(columns) + 1)
+            holes = [math.nan] * (max(columns) + 1)
+            matrix = _matrix([values or holes for values in lists], len(holes))
             rows[:, _span(list(columns.values()))] = matrix[:, _span(list(columns))]
         for inner, items in zip(self.objects.values(), later, strict=False):
-            inner.extract(items, rows, others)
+            inner.extract([item or inner.absent for item in items], rows, others)
         for (path, nests), items in zip(self.carried.values(), later, strict=False):
             if nests:
                 for item in items:
@@ -116,7 +123,7 @@ def _struct(members: list[tuple[Any, ...]], keys: list[str], **options: Any) -> 
 class Shapes:
     def __init__(self, layout: Layout) -> None:
         self.layout, self.root, self.arrays = layout, _Object(), False
-        self.homes: dict[str, str] = {}
+        self.homes: dict[str | int, str] = {}
         self._compile()
 
     def learn(self, document: dict[str, Any] | list[Any]) -> bool:

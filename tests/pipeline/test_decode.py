@@ -133,7 +133,7 @@ def test_the_fast_reader_agrees_with_the_careful_one(seed, monkeypatch):
     def varied():
         record = {key: value for key, value in usual.items() if dice.random() > 0.02}
         record |= {
-            dice.choice([*usual, "new", "m.b", ""]): dice.choice(VALUES)
+            dice.choice([*usual, "new", "m.b", "v[0]", ""]): dice.choice(VALUES)
             for _ in range(dice.random() < 0.3)
         }
         text = bytearray(json.dumps(record).encode())
@@ -148,6 +148,28 @@ def test_the_fast_reader_agrees_with_the_careful_one(seed, monkeypatch):
     careful = outcome(decoder([usual]), records)
     assert_array_equal(fast[0], careful[0])
     assert fast[1:] == careful[1:]
+
+
+@pytest.mark.parametrize("lacking", [{}, {"gps": None, "v": None}])
+def test_an_object_or_vector_may_be_lacking_and_is_still_read_the_fast_way(lacking, monkeypatch):
+    records = [{"a": 1, "gps": {"x": 2, "by": "sky"}, "v": [3, 4]}, {"a": 5, **lacking}]
+    made = decoder(records)
+    outcome(made, records)
+    monkeypatch.delattr(Decoder, "_one_by_one")
+    rows, fields, _ = outcome(made, records)
+    assert_array_equal(rows, [[1, 2, 3, 4], [5, NAN, NAN, NAN]])
+    assert fields[0] == {"gps.by": "sky"}
+    assert not fields[1]
+
+
+def test_a_vector_may_also_come_as_keys():
+    records = [{"v": [1, 2]}, {"v[0]": 3, "v[1]": 4}, {"v": None, "v[1]": 5}]
+    for order in (1, -1):
+        made = decoder(records[:1])
+        for _ in range(2):
+            assert_array_equal(
+                outcome(made, records[::order])[0][::order], [[1, 2], [3, 4], [NAN, 5]]
+            )
 
 
 def test_ever_new_keys_do_not_slow_the_reader_without_end():
