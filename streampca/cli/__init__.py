@@ -3,6 +3,8 @@
 import gc
 import logging
 import sys
+import threading
+import time
 import warnings
 from typing import Any
 
@@ -13,6 +15,8 @@ from streampca.cli.summary import printable
 from streampca.core.errors import SettingError, StreamPCAError
 
 log = logging.getLogger("streampca")
+
+COLLECT_SECONDS = 10
 
 
 class _Formatter(logging.Formatter):
@@ -39,6 +43,13 @@ class _Commands(click.Group):
         sys.exit(1)
 
 
+def _collect_by_the_clock() -> None:
+    """On a slow stream the count of objects is long in coming, and a cycle may hold megabytes."""
+    while True:
+        time.sleep(COLLECT_SECONDS)
+        gc.collect()
+
+
 @click.group(
     cls=_Commands,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
@@ -58,6 +69,7 @@ def main() -> None:
     warnings.showwarning = lambda message, *_, **__: log.warning(message)
     # A batch is thousands of short-lived objects with no cycles; collecting among them is waste.
     gc.set_threshold(200_000)
+    threading.Thread(target=_collect_by_the_clock, daemon=True).start()
 
 
 for module in (demo, run, fit, transform, inspect, merge):

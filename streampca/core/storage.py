@@ -66,18 +66,19 @@ def atomic(path: PathLike) -> Iterator[IO[bytes]]:
         draft.unlink(missing_ok=True)
 
 
+def _lifted(value: Any, name: str, arrays: State) -> Any:
+    """The tree with its arrays moved to `arrays`. As a closure this would keep them in a cycle."""
+    if isinstance(value, np.ndarray):
+        arrays[name] = value
+        return {"$array": name}
+    if isinstance(value, dict):
+        return {k: _lifted(item, f"{name}.{k}".lstrip("."), arrays) for k, item in value.items()}
+    return value
+
+
 def _write(state: State, file: IO[bytes]) -> None:
-    arrays: dict[str, Any] = {}
-
-    def lift(value: Any, name: str) -> Any:
-        if isinstance(value, np.ndarray):
-            arrays[name] = value
-            return {"$array": name}
-        if isinstance(value, dict):
-            return {key: lift(item, f"{name}.{key}".lstrip(".")) for key, item in value.items()}
-        return value
-
-    header = json.dumps({"format": FORMAT, "version": VERSION} | lift(state, ""))
+    arrays: State = {}
+    header = json.dumps({"format": FORMAT, "version": VERSION} | _lifted(state, "", arrays))
     np.savez(file, header=np.frombuffer(header.encode(), np.uint8), allow_pickle=False, **arrays)
 
 

@@ -1,4 +1,6 @@
+import gc
 import json
+import weakref
 import zipfile
 
 import numpy as np
@@ -6,6 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from streampca import ModelFileError, StreamingPCA
+from streampca.core import storage
 from tests.oracle import correlated
 
 
@@ -79,3 +82,15 @@ def test_a_window_saves_no_expired_row(tmp_path):
     assert (
         max(np.abs(a).max() for n, a in np.load(tmp_path / "model").items() if n != "header") <= 1
     )
+
+
+def test_written_arrays_are_freed_without_the_garbage_collector():
+    state = {"inner": {"values": np.ones(3)}}
+    values = weakref.ref(state["inner"]["values"])
+    gc.disable()
+    try:
+        storage.dumps(state)
+        del state
+        assert values() is None
+    finally:
+        gc.enable()
