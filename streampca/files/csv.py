@@ -76,7 +76,7 @@ class _Parser:
 
     def parse(self, chunk: bytes, last: bool) -> tuple[Batch, bytes]:
         """A batch whose rejects carry line numbers, and the start of any unfinished record."""
-        regular = self._whole_chunk(chunk)
+        regular = self._whole_chunk(chunk) or self._mended(chunk)
         frame, problems, starts = regular or self._by_record(chunk, last)
         if (total := self._total_row(frame, problems)) is not None:
             problems[total] = "it is labelled as the table's total"
@@ -102,6 +102,20 @@ class _Parser:
             problems = dict.fromkeys(blank.arg_true().to_list())
         return _Parsed(frame, problems, range(frame.height + 1))
 
+    def _mended(self, chunk: bytes) -> _Parsed | None:
+        """A few lines of the wrong width are read apart, so that they do not slow the rest."""
+        separator, lines = self.dialect.separator, chunk.split(b"\n")[:-1]
+        counts = np.array([line.count(separator.encode()) for line in lines])
+        odd = np.flatnonzero(counts != len(self.text) - 1).tolist()
+        if b'"' in chunk or separator == " " or not 0 < len(odd) <= len(lines) / 2:
+            return None
+        apart = self._by_record(b"".join(lines[line] + b"\n" for line in odd), last=True)
+        for line, cells in zip(odd, apart.frame.fill_null("").iter_rows(), strict=True):
+            lines[line] = separator.join(cells).encode()
+        if parsed := self._whole_chunk(b"\n".join([*lines, b""])):
+            parsed.problems.update({odd[row]: why for row, why in apart.problems.items()})
+        return parsed
+
     def _total_row(self, frame: pl.DataFrame, problems: Problems) -> int | None:
         """The last row, if it is the only one with such a label."""
         last = next((row for row in reversed(range(frame.height)) if row not in problems), 0)
@@ -115,12 +129,14 @@ class _Parser:
         self, chunk: bytes, schema: dict[str, pl.DataType], comma: bool = False
     ) -> pl.DataFrame | None:
         """One row for each line, each of full width; or None."""
-        separator = self.dialect.separator
-        if not chunk or (separator == " " and b"  " in chunk):
+        separator, quoted = self.dialect.separator, b'"' in chunk
+        if separator == " " and (single := _single_spaced(chunk)) != chunk:
+            if quoted:
+                return None
+            chunk = single
+        if not chunk or (quoted and f'{separator} "'.encode() in chunk):
             return None
-        quoted, codes = b'"' in chunk, np.frombuffer(chunk, np.uint8)
-        if quoted and f'{separator} "'.encode() in chunk:
-            return None
+        codes = np.frombuffer(chunk, np.uint8)
         try:
             frame = pl.read_csv(
                 chunk,
@@ -180,6 +196,14 @@ class _Parser:
         except csv.Error as error:
             return [], 1, f"not CSV: {error}"
         return found, cells.line_num, UNFINISHED if cells.line_num > stop - start else None
+
+
+def _single_spaced(chunk: bytes) -> bytes:
+    """Columns aligned with blanks, with one blank between them and none at a line's ends."""
+    codes = np.frombuffer(b"\n" + chunk, np.uint8)
+    blank = codes == ord(" ")
+    padding = blank[1:] & (blank | (codes == ord("\n")))[:-1]
+    return bytes(codes[1:][~padding]).replace(b" \r\n", b"\r\n").replace(b" \n", b"\n")
 
 
 def _is_text(cells: list[str]) -> bool:

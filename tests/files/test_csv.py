@@ -16,6 +16,7 @@ from numpy.testing import assert_array_equal
 
 from streampca import DataError, StreamingPCA
 from streampca.files import lines, sources
+from streampca.files.csv import _Parser
 from streampca.pipeline.selection import Selection
 from streampca.pipeline.settings import Settings
 from tests.oracle import assert_same
@@ -227,3 +228,31 @@ def test_the_public_examples_give_one_model(public):
         rows, _, rejects, _ = read(path)
         assert_same(StreamingPCA(None).fit(rows), expected)
         assert not rejects
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_ragged_and_aligned_rows_are_read_as_they_are_one_by_one(parse, monkeypatch, seed):
+    dice, separator = random.Random(seed), ",; "[seed % 3]
+
+    def line(cells):
+        if separator != " ":
+            return separator.join(cells)
+        return "".join(dice.choice([" ", "   "]) + cell for cell in cells) + dice.choice(["", "  "])
+
+    table = [["a", "b", "note"]] + [[f"{row}.5", str(-row), "fine"] for row in range(300)]
+    for row in dice.sample(range(20, 300), 8):
+        cells = table[row]
+        odd = [[], cells[:1], cells[:2], [*cells, "9"], [*cells, ""], ["x", *cells[1:]]]
+        table[row] = dice.choice(odd)
+    end = dice.choice(["\n", "\r\n"])
+    text = "".join(line(cells) + end for cells in table)
+    monkeypatch.setattr(lines, "CHUNK_BYTES", 400)
+    monkeypatch.setattr(lines, "GATHER_LINES", 10)
+    rows, _, rejects, batches = parse(text)
+    monkeypatch.setattr(_Parser, "_regular", lambda *_: None)
+    slow_rows, _, slow_rejects, slow_batches = parse(text)
+    assert_array_equal(rows, slow_rows)
+    assert rejects == slow_rejects
+    assert len(rows) + len(rejects) + sum(batch.skipped for batch in batches) == 300
+    notes = [[n for batch in way for n in batch.fields["note"]] for way in (batches, slow_batches)]
+    assert notes[0] == notes[1]
