@@ -2,7 +2,7 @@
 
 FAULTS is a comma-separated list of:
 
-- `kill:STEP:N` or `pause:STEP:N`: on the Nth time that a round with outputs reaches STEP;
+- `kill:STEP:N`, `pause:STEP:N` or `hang:STEP:N`: the Nth time that a round with outputs is at STEP;
 - `no-fencing` or `no-replay`: removes that safeguard, to show that the tests would notice;
 - `hasty`: deletes deltas at once, as it otherwise would after a minute.
 """
@@ -10,6 +10,7 @@ FAULTS is a comma-separated list of:
 import os
 import signal
 import sys
+import threading
 from itertools import count
 
 import confluent_kafka
@@ -26,6 +27,8 @@ def at_step(action, wanted, times):
     def passing(step):
         if step == wanted and busy and next(reached) == int(times):
             print(f"FAULT {action} at {step}", file=sys.stderr, flush=True)
+            if action == "hang":
+                threading.Event().wait()
             os.kill(os.getpid(), signal.SIGKILL if action == "kill" else signal.SIGSTOP)
 
     class Client:

@@ -25,6 +25,7 @@ FAULTS = int(os.environ.get("TESTS_FAULTS", 0))
 SEED = int(os.environ.get("TESTS_SEED", 0))
 SETTINGS = ("--learn", "all", "-k", 3)
 PAST_THE_SESSION = 4.5
+SWEEP = "transaction.abort.timed.out.transaction.cleanup.interval.ms"
 
 
 def faulty(app, faults, *flags):
@@ -128,6 +129,8 @@ class Group:
 
     def restart_the_broker(self):
         self.app.broker.stop()
+        # A sweep for timeouts that comes while Kafka 4.4.0 is starting loses its abort markers.
+        self.app.broker.command += ["--set", f"{SWEEP}=5000"]
         self.app.broker.start()
 
 
@@ -197,6 +200,15 @@ def test_rows_emitted_and_not_yet_stored_are_learned_again(app, sabotage, tmp_pa
             verify(app, rows, tmp_path, "--accept-gaps")
     else:
         verify(app, rows, tmp_path)
+
+
+def test_a_call_that_never_returns_costs_one_transaction(app, tmp_path):
+    rows = correlated(300, 6)
+    app.create(2).send([record(row) for row in rows])
+    worker = faulty(app, "hang:offsets:1", "--until-end")
+    worker.finish()
+    assert "did not answer in time; trying again" in worker.said
+    verify(app, rows, tmp_path)
 
 
 def test_deltas_are_deleted_only_behind_a_checkpoint(app, tmp_path):
