@@ -152,15 +152,15 @@ class PCAAnomalyDetector(base.AnomalyDetector):
         model = self._monitor.pca
         if not (model.features and model.learner and model.learner.warm):
             return 0.0
-        packed = None if self._monitor.policy.smoothing else model.features.pack_whole(x)
-        if packed is None:
-            monitor = self.monitor if self._monitor.policy.smoothing else self._monitor
-            return float(monitor.score([x]).anomaly[0])
+        if self._monitor.policy.smoothing:
+            return float(self.monitor.score([x]).anomaly[0])
         if not self._judge:
             baseline = self._monitor.baseline
             self._judge = baseline.scorer(), baseline.limit.value(baseline.scorer())
         scorer, limit = self._judge
-        return scorer.distance_of_whole(np.frombuffer(packed)) / limit
+        if (packed := model.features.pack_whole(x)) is not None:
+            return scorer.distance_of_whole(np.frombuffer(packed)) / limit
+        return scorer.distance_of_holed(np.frombuffer(model.features.pack(x))) / limit
 
     def learn_many(self, X: Any) -> None:
         model = self._monitor.pca

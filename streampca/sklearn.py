@@ -129,11 +129,11 @@ class IncrementalPCA(Learned, ClassNamePrefixFeaturesOutMixin, TransformerMixin,
 
     def _rows(self, X: Any, reset: bool) -> Any:
         # scikit-learn's checks cost more than learning a narrow batch. They have nothing to say
-        # about float rows that match the fit, and the model checks every value itself.
+        # about numeric rows that match the fit, and the model checks every value itself.
         names = list(vars(self).get("feature_names_in_", ()))
         if not reset and names == (frames.names(X) or []):
             rows = frames.values(X) if names else X
-            plain = type(rows) is np.ndarray and rows.dtype in FLOATS and rows.size
+            plain = type(rows) is np.ndarray and rows.dtype.kind in "iuf" and rows.size
             if plain and rows.shape[1:] == (self.n_features_in_,):
                 return rows
         return validate_data(

@@ -45,7 +45,8 @@ def test_river_checks_of_the_detector(monkeypatch):
 @pytest.mark.parametrize("options", [{}, {"smoothing": 0.5}, {"limits": "theory"}])
 def test_the_detector_is_the_monitor(options):
     records = [x for x, _ in datasets.Shuttle().take(2500)]
-    del records[700]["f3"]
+    for row, names in {700: "3", 900: "15", 1300: "1234567", 1700: "12345678"}.items():
+        records[row] = {k: v for k, v in records[row].items() if k[1] not in names}
     detector, scores = PCAAnomalyDetector(**options), []
     for record in records:
         scores.append(detector.score_one(record))

@@ -167,6 +167,11 @@ class Basis:
         scores: Array = self.centred(rows).dot(self._projection)
         return scores
 
+    def project_holed(self, row: Array) -> Array:
+        """Scores of one dense row that may have holes."""
+        scores: Array = self._filler.fill_one(self.centred(row)).dot(self._projection)
+        return scores
+
     def project(self, rows: Rows) -> Array:
         """(n, k) scores of (n, d) rows. O(dk) a dense row, O(k) a stored value of a sparse one."""
         matrix = self._projection

@@ -170,7 +170,7 @@ class StreamingPCA(Learned):
         if (packed := features.pack_whole(x)) is not None:
             scores = basis.project_whole(np.frombuffer(self._embed_packed(packed)))
         else:
-            scores = basis.project(np.frombuffer(self._embed_packed(features.pack(x)))[None])[0]
+            scores = basis.project_holed(np.frombuffer(self._embed_packed(features.pack(x))))
         if type(x) is dict or isinstance(x, Mapping):
             return dict(enumerate(scores.tolist()))
         return scores.astype(np.float32) if getattr(x, "dtype", None) == np.float32 else scores

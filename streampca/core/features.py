@@ -81,11 +81,12 @@ class Features:
             return self._one(record).astype(np.float64).tobytes()
         if not self.names:
             raise DataError("the model's features have no names to match a dict: give features=")
-        self._report_unknown(record)
-        values = [
-            _number(record.get(name), row, j, self.names) for j, name in enumerate(self.names)
-        ]
-        return self._pack(*values)
+        if not self._known.issuperset(record):
+            self._report_unknown(record)
+        values = list(map(record.get, self.names))
+        if self.pack_whole([0 if value is None else value for value in values]):
+            return self._pack(*[math.nan if value is None else value for value in values])
+        return self._pack(*[_number(value, row, j, self.names) for j, value in enumerate(values)])
 
     def pack_whole(self, record: Any) -> bytes | None:
         """The fast path: None unless `record` has every feature, as an ordinary number."""

@@ -55,6 +55,20 @@ class FullModel:
         filled[few] = -_solve_marked(self.precision, holes[few], known[few] @ self.precision)
         return np.where(holes, filled * self.deviation, centred)
 
+    def fill_one(self, centred: Array) -> Array:
+        """The same for one row, in place, without the cost of grouping."""
+        holes = np.isnan(centred)
+        (absent,), (present,) = holes.nonzero(), (~holes).nonzero()
+        known = (centred / self.deviation)[present]
+        if len(absent) < len(present):
+            part = self.precision.take(absent, 0)
+            guess = -np.linalg.solve(part.take(absent, 1), part.take(present, 1).dot(known))
+        else:
+            part = self.matrix.take(present, 0)
+            guess = np.linalg.solve(part.take(present, 1), known).dot(part.take(absent, 1))
+        centred[absent] = guess * self.deviation[absent]
+        return centred
+
     def uncertainty(self, holes: Array, weights: Array) -> Array:
         """(d, d): the weighted sum over rows of their holes' covariance given their values."""
         width = len(self.matrix)
@@ -84,4 +98,8 @@ class FactorModel:
             absent = self.loadings[holes[row]]
             factors = np.linalg.solve(self.gram - absent.T @ absent, evidence[row])
             filled[row, holes[row]] = absent @ factors * self.scale[holes[row]]
+        return filled
+
+    def fill_one(self, centred: Array) -> Array:
+        filled: Array = self.fill(centred[None])[0]
         return filled

@@ -129,6 +129,18 @@ class Scorer:
         white = (row - self.mean.origin).dot(whitening) - bias
         return min(math.hypot(*white.tolist()), math.sqrt(LARGEST)) ** 2
 
+    def distance_of_holed(self, row: Array) -> float:
+        """The same, of one row that may have holes."""
+        if self.kind != "mahalanobis":
+            return float(self.measure(row[None]).distance[0])
+        centred = row - self.mean.origin - self.mean.offset
+        centred[self.constant] = 0
+        present = self.moving - int(np.count_nonzero(np.isnan(centred)))
+        whitening, rank = self._whitening
+        white = self._model.fill_one(centred).dot(whitening)
+        distance = min(math.hypot(*white.tolist()), math.sqrt(LARGEST)) ** 2
+        return min(float(self._as_if_whole(distance, min(max(present, 1), rank))), LARGEST)
+
     # The Mahalanobis index
 
     @cached_property
@@ -180,11 +192,14 @@ class Scorer:
         if holes is None:
             index: Array = distance / theory.mean_t2(rank, n)
             return index
-        # With holes at their conditional mean, this is the distance over the values present.
-        # It is mapped to the distance of a whole row that is just as unlikely.
-        present = np.clip(self._present(holes), 1, rank)
-        z = theory.chi2_to_normal(distance / theory.mean_t2(present, n), present)
-        return theory.chi2_from_normal(z, rank)
+        return self._as_if_whole(distance, np.clip(self._present(holes), 1, rank))
+
+    def _as_if_whole(self, distance: Array | float, present: Array | float) -> Array:
+        """With holes at their conditional mean, the distance is that over the values present. It
+        is mapped to the index of a whole row that is just as unlikely."""
+        mean = theory.mean_t2(present, max(self.mean.weight, 1.0))
+        z = theory.chi2_to_normal(distance / mean, present)
+        return theory.chi2_from_normal(z, self._whitening[1])
 
     def _present(self, holes: Array) -> Array:
         count: Array = self.moving - holes.sum(axis=1) + holes[:, self.constant].sum(axis=1)

@@ -13,14 +13,14 @@ def _normal(rate: float) -> float:
 
 def chi2_from_normal(z: Array | float, freedom: Array | float) -> Array:
     """Wilson and Hilferty's cube-root approximation of chi-squared over its degrees of freedom."""
-    spread = 2 / (9 * np.asarray(freedom, float))
-    value: Array = np.maximum(1 - spread + z * np.sqrt(spread), 0) ** 3
+    spread = 2 / (9 * freedom)
+    value: Array = np.maximum(1 - spread + z * spread**0.5, 0) ** 3
     return value
 
 
-def chi2_to_normal(value: Array, freedom: Array) -> Array:
+def chi2_to_normal(value: Array, freedom: Array | float) -> Array:
     spread = 2 / (9 * freedom)
-    z: Array = (np.cbrt(value) - 1 + spread) / np.sqrt(spread)
+    z: Array = (np.cbrt(value) - 1 + spread) / spread**0.5
     return z
 
 

@@ -27,6 +27,8 @@ FORMS = {
     "sparse": sparse.coo_matrix(HOLED),
     "pandas": FRAME,
     "nullable": FRAME.astype("Int64"),
+    "nullable float32": FRAME.astype("Float32"),
+    "arrow-backed": FRAME.astype("float64[pyarrow]"),
     "objects": FRAME.astype("Int64").astype(object),
     "polars": pl.from_pandas(FRAME.astype("Int64")),
     "arrow": pa.Table.from_pandas(FRAME, preserve_index=False),
@@ -39,6 +41,14 @@ def test_every_form_gives_one_model(form):
     scores = pca.fit_transform(FORMS[form])
     assert_same(pca, expected)
     assert_allclose(np.asarray(scores), expected.transform(HOLED), atol=1e-4)
+
+
+@pytest.mark.parametrize("method", ["covariance", "svd"])
+def test_one_row_with_any_number_of_holes_is_projected_as_in_a_batch(method):
+    pca = StreamingPCA(2, method=method, features=list("abcdef")).fit(correlated(50, 6))
+    for holes in range(7):
+        row = dict(zip("fbdace"[holes:], [3.0, -1, 4, 1, -5, 9], strict=False))
+        assert_allclose(list(pca.transform_one(row).values()), pca.transform([row])[0], atol=1e-9)
 
 
 @pytest.mark.parametrize("form", ["pandas", "polars", "arrow"])
