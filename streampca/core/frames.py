@@ -48,11 +48,10 @@ def values(frame: Any, columns: list[int] | None = None) -> Array:
     if _is_pandas(frame):
         if columns is not None and len(columns) < frame.shape[1]:
             frame, columns = frame.iloc[:, columns], None
-        matrix: Array = frame.to_numpy()
-        if matrix.dtype == object and all(kind.kind in "biuf" for kind in frame.dtypes):  # nullable
-            single = all(kind.kind == "f" and kind.itemsize == 4 for kind in frame.dtypes)
-            matrix = frame.to_numpy(np.float32 if single else np.float64, na_value=np.nan)
-        if matrix.dtype.kind in "biuf":
+        kinds = set(frame.dtypes.tolist())
+        if all(kind.kind in "biuf" for kind in kinds):
+            single = all(kind.kind == "f" and getattr(kind, "itemsize", 8) == 4 for kind in kinds)
+            matrix: Array = frame.to_numpy(np.float32 if single else np.float64, na_value=np.nan)
             return matrix if columns is None else matrix.T.take(columns, axis=0).T
     import narwhals
 

@@ -29,6 +29,8 @@ FORMS = {
     "nullable": FRAME.astype("Int64"),
     "nullable float32": FRAME.astype("Float32"),
     "arrow-backed": FRAME.astype("float64[pyarrow]"),
+    "pandas, sparse": FRAME.astype("Sparse[float64]"),
+    "categories": FRAME.astype("category"),
     "objects": FRAME.astype("Int64").astype(object),
     "polars": pl.from_pandas(FRAME.astype("Int64")),
     "arrow": pa.Table.from_pandas(FRAME, preserve_index=False),
