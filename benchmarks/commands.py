@@ -1,5 +1,6 @@
 """The commands on files, as whole processes: `python benchmarks/commands.py [SECTION...]`."""
 
+import re
 import tempfile
 from pathlib import Path
 
@@ -79,6 +80,31 @@ def shapes() -> None:
     compare("Other shapes", *narrow, ("npy", 100_000, 384), ("parquet", 100_000, 700))
 
 
+def untidy() -> None:
+    table("Untidy text, 500,000 x 30", "Form", "fit, of a clean file's speed")
+    forms = {
+        "csv": {
+            "Every cell quoted": (r"[^,\n]+", r'"\g<0>"'),
+            "Aligned with blanks": (",", "  "),
+            "NA for 2% of values": (r",[^,\n]*[27]3(?=,)", ",NA"),
+            "1% of lines cut short": (r",[^,\n]*73\n", "\n"),
+            "A two-line cell in each row": (r"\n", ',"a\nb"\n'),
+        },
+        "jsonl": {
+            "null for 2% of values": (r":[^,\n]*[27]3(?=,)", ":null"),
+            "NaN for 2% of values": (r":[^,\n]*[27]3(?=,)", ":NaN"),
+            "1% of lines cut short": (r"73}\n", "\n"),
+        },
+    }
+    for kind, changes in forms.items():
+        path = make(kind, 500_000, 30)
+        text, clean = path.read_text(), min(ours("fit", path) for _ in range(2))
+        for name, change in changes.items():
+            path.write_text(re.sub(*change, text))
+            row(f"{kind}: {name}", f"{clean.seconds / ours('fit', path).seconds:.0%}")
+        path.unlink()
+
+
 def small() -> None:
     table("The other commands", "Command", "Seconds", "Against importing IncrementalPCA")
     ours("fit", make("csv", 1000, 200))
@@ -101,4 +127,4 @@ def memory() -> None:
 
 
 if __name__ == "__main__":
-    main([formats, shapes], once=[small, memory])
+    main([formats, shapes], once=[untidy, small, memory])

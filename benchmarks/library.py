@@ -108,16 +108,27 @@ def one_by_one(model: Any, records: list[Any]) -> None:
         model.transform_one(record)
 
 
+def as_dicts(rows: Any, absent: float) -> list[dict[str, float]]:
+    """The first has every key, since it fixes the features."""
+    kept = np.random.default_rng(0).random(rows.shape) >= absent
+    kept[0] = True
+    return [
+        {f"f{column}": value for column, value in enumerate(values) if has[column]}
+        for values, has in zip(rows.tolist(), kept.tolist(), strict=True)
+    ]
+
+
 def dicts() -> None:
-    table("learn_one and transform_one, against river's SVD", "Fields", "Library", "River adapter")
-    for width, k in ((3, 2), (10, 3), (30, 5), (60, 10)):
-        records = pd.DataFrame(correlated(10_000, width)).add_prefix("f").to_dict("records")
+    columns = "Fields", "Absent", "Library", "River adapter"
+    table("learn_one and transform_one, against river's SVD", *columns)
+    for width, k, absent in ((3, 2, 0), (10, 3, 0), (30, 5, 0), (60, 10, 0), (20, 5, 0.05)):
+        records = as_dicts(correlated(10_000, width), absent)
         ours, adapter, peer = race(
             lambda: one_by_one(StreamingPCA(k), records),
             lambda: one_by_one(streampca.river.PCA(k), records),
             lambda: one_by_one(preprocessing.SVD(k), records),
         )
-        row(width, f"{peer / ours:.1f}x", f"{peer / adapter:.1f}x")
+        row(width, f"{absent:.0%}", f"{peer / ours:.1f}x", f"{peer / adapter:.1f}x")
 
 
 def detector() -> None:
@@ -126,16 +137,17 @@ def detector() -> None:
             model.score_one(record)
             model.learn_one(record)
 
-    table("Anomaly scores, against river's HalfSpaceTrees", "Fields", "One by one", "In batches")
-    for width in (5, 60):
-        frame = pd.DataFrame(correlated(20_000, width) / 10).add_prefix("f")
-        records = frame.to_dict("records")
+    columns = "Fields", "Absent", "One by one", "In batches"
+    table("Anomaly scores, against river's HalfSpaceTrees", *columns)
+    for width, absent in ((5, 0), (60, 0), (20, 0.05)):
+        records = as_dicts(correlated(20_000, width) / 10, absent)
+        frame = pd.DataFrame(records)
         single, batched, peer = race(
             lambda: watch(streampca.river.PCAAnomalyDetector(), records),
             lambda: Monitor().score_then_learn(frame),
             lambda: watch(anomaly.HalfSpaceTrees(), records),
         )
-        row(width, f"{peer / single:.1f}x", f"{peer / batched:.0f}x")
+        row(width, f"{absent:.0%}", f"{peer / single:.1f}x", f"{peer / batched:.0f}x")
 
 
 def adapters() -> None:
