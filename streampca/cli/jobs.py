@@ -154,4 +154,4 @@ def project(
         npy.Writer(file) as writer,
     ):
         for batch in filter(len, read(batches, sink, monitor, selection, stats)):
-            writer.append(pca.basis.project(pca.embed(batch.rows)))
+            writer.append(pca.basis.project(pca.embed(batch.rows.astype(float, copy=False))))

@@ -16,6 +16,11 @@ from streampca.core.rows import Array, Rows, block_rows, dense, rows_with_holes,
 from streampca.core.spectrum import Spectrum
 from streampca.core.storage import State, array, count, number
 
+# Projecting rows uncentred errs by the rounding of their values, not that of their deviations. So
+# it is done only where each mean is within this many deviations of zero, and there are many values.
+NEAR_ZERO = 100
+MANY_VALUES = 2**15
+
 
 @dataclass(frozen=True, eq=False)
 class Basis:
@@ -151,6 +156,13 @@ class Basis:
         """It is below the mean's last digit, so only where that dwarfs a column's spread."""
         return bool(np.count_nonzero(self.mean.offset**2 > 1e-28 * self.var))
 
+    @cached_property
+    def _is_near_zero(self) -> bool:
+        """And of a size that float32 can take."""
+        ordinary = (self.var > 1e-20) & (self.var < 1e20)
+        near = ordinary & (self.mean.origin**2 <= NEAR_ZERO**2 * self.var)
+        return bool((near | ((self.var == 0) & (self.mean.origin == 0))).all())
+
     def fill(self, centred: Array) -> Array:
         """Gives the holes of centred rows their conditional mean, in place."""
         holed = rows_with_holes(centred)
@@ -173,11 +185,17 @@ class Basis:
         return scores
 
     def project(self, rows: Rows) -> Array:
-        """(n, k) scores of (n, d) rows. O(dk) a dense row, O(k) a stored value of a sparse one."""
+        """(n, k) scores of (n, d) rows. O(dk) a dense row, O(k) a stored value of a sparse one.
+
+        They are float64, and may be only as precise as the rows.
+        """
         matrix = self._projection
         size = block_rows(len(matrix), least=16)
-        if not isinstance(rows, np.ndarray):
-            scores: Array = rows @ matrix - (self.mean.origin + self.mean.offset) @ matrix
+        is_dense = isinstance(rows, np.ndarray)
+        if not is_dense or (rows.size >= MANY_VALUES and self._is_near_zero):
+            products = rows @ (matrix.astype(rows.dtype, copy=False) if is_dense else matrix)
+            scores: Array = products.astype(np.float64, copy=False)
+            scores -= (self.mean.origin + self.mean.offset) @ matrix
         elif len(rows) <= size:
             scores = self.project_whole(rows)
         else:

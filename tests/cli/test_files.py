@@ -225,6 +225,15 @@ def test_parquet_vectors_structs_and_types():
     assert pd.read_csv("out.csv")["day"][1] == "1970-01-02"
 
 
+def test_float32_rows_are_scored_in_full_precision():
+    rows = np.random.default_rng(0).normal(size=(3000, 40)).astype(np.float32)
+    np.save("in.npy", rows)
+    streampca("fit", "in.npy", "-k", 3, "--save", "model")
+    streampca("transform", "in.npy", "--model", "model", "-o", "out.npy")
+    pca = StreamingPCA.load("model")
+    assert_allclose(np.load("out.npy"), (rows - pca.mean_) / pca.scale_ @ pca.components_.T, 1e-9)
+
+
 def test_parquet_metadata_may_be_any_bytes():
     table = pyarrow.table({"a": [0.0, 3, 6], "b": [0.0, 4, 8]}, metadata={b"made by": b"\x80\xff"})
     pyarrow.parquet.write_table(table, "in.parquet")

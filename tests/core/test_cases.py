@@ -219,3 +219,15 @@ def test_solver_failure(monkeypatch, method):
             assert_array_equal(StreamingPCA(2).transform_then_learn(rows), np.zeros((400, 2)))
     pca.transform_then_learn(rows[350:])
     assert_is_pca(pca, Batch(rows))
+
+
+@pytest.mark.parametrize("mean", [0, 50, 1e4, 1e9])
+@pytest.mark.parametrize("unit", [1e-25, 1, 1e25])
+@pytest.mark.parametrize(("dtype", "error"), [(np.float64, 1e-12), (np.float32, 1e-4)])
+def test_a_large_batch_is_projected_as_its_rows_are(mean, unit, dtype, error):
+    rows = ((np.random.default_rng(0).normal(size=(2000, 40)) + mean) * unit).astype(dtype)
+    pca = StreamingPCA(5, standardize=True).fit(rows)
+    rows[7, 3] = np.nan
+    scores = pca.transform(rows)
+    assert scores.dtype == dtype
+    assert_allclose(scores, [pca.transform_one(row) for row in rows], rtol=0, atol=error)
