@@ -4,6 +4,7 @@ A chunk's key is `name/index`. Its headers are the format version, an id that th
 share, their count, and the CRC-32 of the whole. Each name has one writer at a time.
 """
 
+import logging
 import os
 import time
 import zlib
@@ -12,8 +13,17 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from streampca.core.rows import spans
-from streampca.kafka.client import PATIENT_SECONDS, Cluster, ClusterError, Messages, Trouble
+from streampca.kafka.client import (
+    FIND_HANGING,
+    PATIENT_SECONDS,
+    Cluster,
+    ClusterError,
+    Messages,
+    Trouble,
+)
 from streampca.pipeline.batch import Records
+
+log = logging.getLogger("streampca")
 
 CHUNK_BYTES = 512 * 1024
 VERSION = 1
@@ -69,6 +79,7 @@ class Log:
     def seek(self, offset: int) -> None:
         self.position, self._partial = offset, dict[str, _Partial]()
         self.consumer.seek({self.partition: offset})
+        self._moved = time.monotonic()  # or was last at the end
 
     @property
     def resume(self) -> int:
@@ -77,9 +88,18 @@ class Log:
 
     def read(self, seconds: float = 0) -> list[Value]:
         records = self.consumer.poll(seconds, 64)
-        seen = records.offsets[-1] + 1 if records else 0
-        self.position = max(self.position, seen, self.consumer.positions().get(self.partition, 0))
+        before, seen = self.position, records.offsets[-1] + 1 if records else 0
+        self.position = max(before, seen, self.consumer.positions().get(self.partition, 0))
+        if self.position > before or before >= self.consumer.ends().get(self.partition, 0):
+            self._moved = time.monotonic()
+        elif time.monotonic() - self._moved > 2 * PATIENT_SECONDS:
+            log.warning(f"the model is not being renewed: {self._held_up}")
+            self._moved = time.monotonic()
         return list(self._assemble(records))
+
+    @property
+    def _held_up(self) -> str:
+        return f"{self.topic} is held up by an open transaction; if this goes on, {FIND_HANGING}"
 
     def read_to_end(self) -> Iterator[Value]:
         """Up to the end of what is written, committed or not: the stable end can lie before a
@@ -91,7 +111,7 @@ class Log:
             if self.position > before:
                 deadline = time.monotonic() + PATIENT_SECONDS
             elif time.monotonic() > deadline:
-                raise Trouble(f"{self.topic} is held up by an open transaction")
+                raise Trouble(self._held_up)
 
     def _assemble(self, records: Records) -> Iterator[Value]:
         for offset, key, value, headers in zip(

@@ -9,6 +9,7 @@ from streampca.pipeline.batch import Records
 TIMEOUT_SECONDS = 5.0
 # Waiting for a dead worker's open transaction takes its timeout, and the broker's sweep for those.
 PATIENT_SECONDS = 40.0
+FIND_HANGING = "look for a hanging transaction with kafka-transactions.sh find-hanging"
 # A round gathers records for this long, less the time that the last one took.
 ROUND_SECONDS = 0.05
 ROUND_RECORDS = 60_000

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
-from streampca.kafka.client import Cluster, ClusterError, Commit, Consumer, Trouble
+from streampca.kafka.client import FIND_HANGING, Cluster, ClusterError, Commit, Consumer, Trouble
 from streampca.kafka.job import Job
 from streampca.kafka.state import Checkpoint
 
@@ -55,7 +55,7 @@ def committed(consumer: Consumer, partitions: Iterable[int]) -> dict[int, Commit
     except Trouble as error:
         raise Trouble(
             f"the group's offsets cannot be read ({error}); if the broker is up and this goes on, "
-            "look for a hanging transaction with kafka-transactions.sh find-hanging"
+            f"{FIND_HANGING}"
         ) from None
 
 

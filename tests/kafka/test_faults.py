@@ -128,8 +128,14 @@ class Group:
         self.app.broker.admin.create_partitions([more])[self.app.source].result()
 
     def restart_the_broker(self):
+        """A lone Kafka 4.4.0 loses the markers of a transaction that ends while it is stopping or
+        starting. So the workers are held, wherever they are, and timeouts are swept later."""
+        for worker in self.workers:
+            worker.send_signal(signal.SIGSTOP)
+        time.sleep(0.3)
         self.app.broker.stop()
-        # A sweep for timeouts that comes while Kafka 4.4.0 is starting loses its abort markers.
+        for worker in self.workers:
+            worker.send_signal(signal.SIGCONT)
         self.app.broker.command += ["--set", f"{SWEEP}=5000"]
         self.app.broker.start()
 

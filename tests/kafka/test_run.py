@@ -13,6 +13,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from streampca import Monitor, StreamingPCA
+from streampca.kafka import chunks
 from streampca.kafka.address import connect
 from streampca.kafka.client import ClusterError
 from streampca.kafka.published import ModelReader
@@ -140,6 +141,29 @@ def test_a_worker_that_is_slow_between_polls_still_joins(either):
     assert sorted(first.owned + second.owned) == [0, 1]
     for client in (first, second, cluster):
         client.close()
+
+
+def test_state_that_is_held_up_is_reported(either, monkeypatch, caplog):
+    monkeypatch.setattr(chunks, "PATIENT_SECONDS", 0.5)
+    cluster = connect(either.create(1).broker.servers, either.flags[1], {})
+    producer = either.broker.producer(**{"transactional.id": either.name})
+    producer.init_transactions()
+    reader = chunks.Log(cluster, either.source, either.name)
+    for _ in range(15):
+        reader.read(0.1)
+    assert "held up" not in caplog.text
+    producer.begin_transaction()
+    producer.produce(either.source, b"state")
+    producer.flush()
+    until(lambda: reader.read(0.1) or "held up by an open transaction" in caplog.text, 20)
+    producer.abort_transaction()
+    until(lambda: reader.read(0.1) or reader.position == 2)
+    caplog.clear()
+    for _ in range(15):
+        reader.read(0.1)
+    assert "held up" not in caplog.text
+    reader.close()
+    cluster.close()
 
 
 def test_state_larger_than_a_message(either, tmp_path):
