@@ -1,10 +1,8 @@
 """The client interface on confluent-kafka (librdkafka)."""
 
 import logging
-import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from operator import itemgetter
 from typing import Any
@@ -24,6 +22,7 @@ from streampca.kafka.client import (
     Topic,
     Trouble,
 )
+from streampca.kafka.deadline import transaction_seconds, within
 from streampca.pipeline.batch import Records
 
 log = logging.getLogger("librdkafka")
@@ -71,20 +70,6 @@ def _translated() -> Iterator[None]:
         raise (ClusterError if refused else Trouble)(error.str()) from None
     except TimeoutError:
         raise Trouble("the broker did not answer in time") from None
-
-
-def _within(seconds: float, call: Callable[..., object], *arguments: object) -> None:
-    """Raises TimeoutError, and leaves the call behind on its thread, if it has not returned."""
-
-    def run() -> None:
-        try:
-            outcome.set_result(call(*arguments))
-        except Exception as error:
-            outcome.set_exception(error)
-
-    outcome = Future[object]()
-    threading.Thread(target=run, daemon=True).start()
-    outcome.result(seconds)
 
 
 class Cluster:
@@ -279,7 +264,7 @@ class Consumer:
 class Producer:
     def __init__(self, config: dict[str, Any], transactional_id: str | None) -> None:
         self.open, self.failures = False, list[KafkaError]()
-        self.config = config
+        self.patience = transaction_seconds(config["transaction.timeout.ms"])
         if transactional_id:  # a failed record then fails its commit
             config |= {"transactional.id": transactional_id}
         else:
@@ -326,11 +311,10 @@ class Producer:
             TopicPartition(topic, partition, *commit) for partition, commit in offsets.items()
         ]
         # After a broker's restart, librdkafka can ignore this call's timeout and wait for ever
-        # (its issues 5456 and 5511). Once the transaction has expired there is nothing to wait for.
-        expiry = int(self.config["transaction.timeout.ms"]) / 1000 + 1
+        # (its issues 5456 and 5511).
         send_offsets = self.client.send_offsets_to_transaction
         with _translated():
-            _within(expiry, send_offsets, places, membership, PATIENT_SECONDS)
+            within(self.patience, send_offsets, places, membership, PATIENT_SECONDS)
             self.client.commit_transaction(PATIENT_SECONDS)
         self.open = False
 

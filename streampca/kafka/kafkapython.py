@@ -24,6 +24,7 @@ from streampca.kafka.client import (
     Topic,
     Trouble,
 )
+from streampca.kafka.deadline import transaction_seconds, within
 from streampca.pipeline.batch import Records
 
 KINDS = kafka.KafkaAdminClient, kafka.KafkaConsumer, kafka.KafkaProducer
@@ -263,6 +264,8 @@ class Producer:
     def __init__(self, client: Any, transactional: bool) -> None:
         self.client, self.open, self.transactional = client, False, transactional
         self.sent: list[Any] = []
+        # Its transactional calls take no timeout, and can hang on a broker that has left.
+        self.patience = transaction_seconds(client.config["transaction_timeout_ms"])
         if transactional:
             with _translated():
                 client.init_transactions()
@@ -286,7 +289,7 @@ class Producer:
 
     def flush(self) -> None:
         with _translated():
-            self.client.flush(PATIENT_SECONDS)
+            self.client.flush(self.patience if self.transactional else PATIENT_SECONDS)
             sent, self.sent = self.sent, []
             for future in sent:
                 if future.exception:
@@ -305,13 +308,13 @@ class Producer:
         }
         self.flush()
         with _translated():
-            self.client.send_offsets_to_transaction(places, membership)
-            self.client.commit_transaction()
+            within(self.patience, self.client.send_offsets_to_transaction, places, membership)
+            within(self.patience, self.client.commit_transaction)
         self.open = False
 
     def close(self) -> None:
-        with suppress(errors.KafkaError):
+        with suppress(errors.KafkaError, Trouble):
             if self.open:
-                self.client.abort_transaction()
+                within(TIMEOUT_SECONDS, self.client.abort_transaction)
         with suppress(errors.KafkaError):
             self.client.close(timeout=0)

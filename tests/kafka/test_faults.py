@@ -208,8 +208,8 @@ def test_rows_emitted_and_not_yet_stored_are_learned_again(app, sabotage, tmp_pa
         verify(app, rows, tmp_path)
 
 
-def test_a_call_that_never_returns_costs_one_transaction(app, tmp_path):
-    rows = correlated(300, 6)
+def test_a_call_that_never_returns_costs_one_transaction(either, tmp_path):
+    app, rows = either, correlated(300, 6)
     app.create(2).send([record(row) for row in rows])
     worker = faulty(app, "hang:offsets:1", "--until-end")
     worker.finish()

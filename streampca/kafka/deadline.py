@@ -1,0 +1,30 @@
+"""Bounds the client calls that can wait for ever once a broker has gone.
+
+A call that is left behind can do no more than a paused worker's could, and is fenced as that is.
+"""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+
+from streampca.kafka.client import Trouble
+
+
+def transaction_seconds(timeout_ms: str | int) -> float:
+    """After this a transaction has expired, and there is nothing to wait for."""
+    return int(timeout_ms) / 1000 + 1
+
+
+def within(seconds: float, call: Callable[..., object], *arguments: object) -> None:
+    def run() -> None:
+        try:
+            outcome.set_result(call(*arguments))
+        except Exception as error:
+            outcome.set_exception(error)
+
+    outcome = Future[object]()
+    threading.Thread(target=run, daemon=True).start()
+    try:
+        outcome.result(seconds)
+    except TimeoutError:
+        raise Trouble("the broker did not answer in time") from None
