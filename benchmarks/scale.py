@@ -8,6 +8,7 @@ from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
 import polars as pl
+import pyarrow as pa
 from harness import correlated, main, race, row, table
 from pyspark.ml.feature import PCA, VectorAssembler
 from pyspark.sql import SparkSession
@@ -19,6 +20,8 @@ from streampca.kafka.state import Delta
 from streampca.observe.server import serve
 from streampca.pipeline.stats import TRACE_LENGTH, Stats
 
+NOTHING = pa.record_batch({"scores": pa.nulls(1, pa.float64())})
+
 
 def mllib() -> None:
     os.environ |= {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1"}
@@ -29,7 +32,8 @@ def mllib() -> None:
         .getOrCreate()
     )
     session.sparkContext.setLogLevel("ERROR")
-    table("Parquet files, k=10, against MLlib's PCA", "Rows", "fit", "transform")
+    columns = "Rows", "fit", "transform", "Of only sending the rows to Python"
+    table("Parquet files, k=10, against MLlib's PCA", *columns)
     for count, width in ((10_000, 12), (1_000_000, 100), (60_000, 1000)):
         with tempfile.TemporaryDirectory() as folder:
             part = pl.DataFrame(
@@ -46,11 +50,12 @@ def mllib() -> None:
                 lambda: peers.append(estimator.fit(vectors)),
                 repeats=2,
             )
-            scored = spark.transform(model, frame), peers[0].transform(vectors)
+            sent = frame.mapInArrow(lambda batches: (NOTHING for _ in batches), "scores double")
+            scored = spark.transform(model, frame), peers[0].transform(vectors), sent
             writers = (s.select("scores").write.format("noop").mode("append") for s in scored)
-            transforms = race(*(writer.save for writer in writers), repeats=2)
+            *transforms, bare = race(*(writer.save for writer in writers))
             cells = (f"{peer / ours:.1f}x ({ours:.1f} s)" for ours, peer in (fits, transforms))
-            row(f"{count:,} x {width}", *cells)
+            row(f"{count:,} x {width}", *cells, f"{bare / transforms[0]:.0%}")
     session.stop()
 
 
