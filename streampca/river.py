@@ -81,7 +81,7 @@ class PCA(base.Transformer):
 
     def transform_many(self, X: Any) -> Any:
         if self.model.n_samples_seen_:
-            scores = self.model.basis.project(_rows(self.model, X))
+            scores = self.model.basis.project(_rows(self.model, X).astype(float, copy=False))
         else:
             scores = np.zeros((len(X), self._first_width()))
         return frames.like(X, scores, range(scores.shape[1]))

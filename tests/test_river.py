@@ -55,3 +55,10 @@ def test_the_detector_is_the_monitor(options):
     expected = monitor.score_then_learn(records)
     assert_allclose(scores, np.where(expected.warming_up, 0, expected.anomaly), rtol=1e-7)
     assert detector.monitor.pca.n_samples_seen_ == monitor.pca.n_samples_seen_
+
+
+def test_a_large_float32_frame_is_projected_in_full_precision():
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(2000, 20)).astype(np.float32))
+    pca = PCA(3)
+    pca.learn_many(frame)
+    assert_allclose(pca.transform_many(frame), pca.transform_many(frame.astype(float)), atol=1e-12)
