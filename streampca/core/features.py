@@ -4,7 +4,7 @@ import math
 import struct
 import warnings
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from numbers import Complex, Real
 from operator import itemgetter
 from typing import Any
@@ -81,8 +81,7 @@ class Features:
             return self._one(record).astype(np.float64).tobytes()
         if not self.names:
             raise DataError("the model's features have no names to match a dict: give features=")
-        if not self._known.issuperset(record):
-            self._report_unknown(record)
+        self._report_unknown(record)
         values = list(map(record.get, self.names))
         if self.pack_whole([0 if value is None else value for value in values]):
             return self._pack(*[math.nan if value is None else value for value in values])
@@ -129,10 +128,11 @@ class Features:
         rows[:, [name in place for name in self.names]] = values
         return rows
 
-    def _report_unknown(self, names: Iterable[Hashable]) -> None:
+    def _report_unknown(self, names: Collection[Hashable]) -> None:
         if self.chosen or len(self._known) > self.width + MAX_REPORTED_KEYS:
             return
-        if new := [name for name in names if name not in self._known]:
+        if not self._known.issuperset(names):
+            new = [name for name in names if name not in self._known]
             self._known.update(new)
             message = f"left out, as not in the first rows, nor given in features=: {listed(new)}"
             warnings.warn(message, StreamPCAWarning, stacklevel=4)

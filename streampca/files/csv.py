@@ -104,10 +104,13 @@ class _Parser:
 
     def _mended(self, chunk: bytes) -> _Parsed | None:
         """A few lines of the wrong width are read apart, so that they do not slow the rest."""
-        separator, lines = self.dialect.separator, chunk.split(b"\n")[:-1]
+        separator = self.dialect.separator
+        if b'"' in chunk or separator == " ":
+            return None
+        lines = chunk.split(b"\n")[:-1]
         counts = np.array([line.count(separator.encode()) for line in lines])
         odd = np.flatnonzero(counts != len(self.text) - 1).tolist()
-        if b'"' in chunk or separator == " " or not 0 < len(odd) <= len(lines) / 2:
+        if not 0 < len(odd) <= len(lines) / 2:
             return None
         apart = self._by_record(b"".join(lines[line] + b"\n" for line in odd), last=True)
         for line, cells in zip(odd, apart.frame.fill_null("").iter_rows(), strict=True):

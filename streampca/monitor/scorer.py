@@ -58,6 +58,11 @@ def _squares(matrix: Array) -> Array:
     return sums
 
 
+def _square(row: Array) -> float:
+    """The same for one row, with less overhead."""
+    return min(math.hypot(*row.tolist()), math.sqrt(LARGEST)) ** 2
+
+
 class Scorer:
     def __init__(
         self, basis: Basis, kind: str, rate: float, estimate: Gaussian | None = None
@@ -126,8 +131,7 @@ class Scorer:
         if self.kind != "mahalanobis":
             return float(self.measure(row[None]).distance[0])
         whitening, bias = self._whitening_of_whole
-        white = (row - self.mean.origin).dot(whitening) - bias
-        return min(math.hypot(*white.tolist()), math.sqrt(LARGEST)) ** 2
+        return _square((row - self.mean.origin).dot(whitening) - bias)
 
     def distance_of_holed(self, row: Array) -> float:
         """The same, of one row that may have holes."""
@@ -137,8 +141,7 @@ class Scorer:
         centred[self.constant] = 0
         present = self.moving - int(np.count_nonzero(np.isnan(centred)))
         whitening, rank = self._whitening
-        white = self._model.fill_one(centred).dot(whitening)
-        distance = min(math.hypot(*white.tolist()), math.sqrt(LARGEST)) ** 2
+        distance = _square(self._model.fill_one(centred).dot(whitening))
         return min(float(self._as_if_whole(distance, min(max(present, 1), rank))), LARGEST)
 
     # The Mahalanobis index
