@@ -34,5 +34,5 @@ $(BIN)/uv:
 	@touch $@
 
 .venv/.test: pyproject.toml constraints.txt | $(BIN)/uv
-	$(INSTALL) --editable '.[avro,sklearn,spark]' --group dev
+	$(INSTALL) --editable '.[avro,protobuf,sklearn,spark]' --group dev
 	@touch $@
