@@ -2,20 +2,35 @@
 
 import logging
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from streampca.core.features import listed
-from streampca.core.rows import Array
-from streampca.core.storage import State, array, count
+from streampca.core.rows import Array, take
+from streampca.core.storage import State
+
+if TYPE_CHECKING:
+    from streampca.monitor import stored
 
 log = logging.getLogger("streampca")
 
 SUSTAINED = 5
 KEPT = 100
 BLAMED = 3
+
+
+class Stamps(NamedTuple):
+    """When rows were measured and where they lie in their source, as far as that is known."""
+
+    times: Array | None = None  # in seconds
+    positions: Array | None = None
+    unit: str = "row"  # what a position counts: a line, a row or an offset
+
+    def take(self, rows: slice | Array) -> "Stamps":
+        return Stamps(take(self.times, rows), take(self.positions, rows), self.unit)
 
 
 @dataclass
@@ -32,6 +47,7 @@ class Episode:
     features: tuple[Hashable, ...] = ()  # the same, by name
     end: int | None = None  # the row after its last alarm, once it is over
     accepted: bool = False  # whether it ended by becoming the new baseline
+    place: str = ""  # of its first row in a file or a topic, such as "offset 5,000"
 
 
 def most_to_blame(contributions: Array) -> Array:
@@ -40,44 +56,54 @@ def most_to_blame(contributions: Array) -> Array:
 
 
 class Episodes:
-    def __init__(self, gap: int, names: tuple[Hashable, ...]) -> None:
-        self.gap, self.names = gap, names
+    """One stream's episodes, and its latest run of alarms, which may become one."""
+
+    def __init__(self, gap: int) -> None:
+        self.gap = gap
         self.where = ""  # the partition or key, where a process watches several
         self.recent: deque[Episode] = deque(maxlen=KEPT)
         self.total = 0
-        self.run: Episode | None = None  # the latest alarms, sustained or not
-        self._onset: list[Array] = []  # the contributions of the run's first alarms
+        self.run: Episode | None = None
+        self.onset = np.zeros(0)  # the mean contributions of the run's first alarms
 
     @property
     def current(self) -> Episode | None:
         return self.run if self.run and self.run.alarms >= SUSTAINED else None
 
     def add(
-        self, rows: list[int], times: list[float | None], anomalies: list[float], blame: Array
+        self, rows: Array, stamps: Stamps, anomalies: Array, blame: Array, names: Sequence[Hashable]
     ) -> list[bool]:
         """Takes the next alarmed rows, and says of each whether it is part of an episode."""
         sustained = []
-        for place, (row, time, anomaly) in enumerate(zip(rows, times, anomalies, strict=True)):
+        times = [None] * len(rows) if stamps.times is None else stamps.times.tolist()
+        alarms = zip(rows.tolist(), times, anomalies.tolist(), strict=True)
+        for index, (row, time, anomaly) in enumerate(alarms):
             self.advance(row)
             if not self.run:
-                self.run, self._onset = Episode(row, row, time, time), []
+                self.run = Episode(row, row, time, time)
+                self.onset = np.zeros(len(names))
+                if stamps.positions is not None:
+                    self.run.place = f"{stamps.unit} {stamps.positions[index]:,}"
             run = self.run
-            run.last, run.last_time, run.peak = row, time, max(run.peak, anomaly)
+            run.last = row
+            run.last_time = time
+            run.peak = max(run.peak, anomaly)
             run.alarms += 1
             if run.alarms <= SUSTAINED:
-                self._onset.append(blame[place])
+                self.onset += blame[index] / SUSTAINED
             if run.alarms == SUSTAINED:
-                run.columns = tuple(most_to_blame(self._mean_onset()).tolist())
-                run.features = tuple(self.names[column] for column in run.columns)
-                self.recent.append(run)
-                self.total += 1
-                of = f" of {self.where}" if self.where else ""
-                log.info(f"sustained alarm from row {run.start:,}{of}: see {listed(run.features)}")
+                self._open(run, names)
             sustained.append(run.alarms >= SUSTAINED)
         return sustained
 
-    def _mean_onset(self) -> Array:
-        return sum((row / SUSTAINED for row in self._onset), np.zeros(len(self.names)))
+    def _open(self, run: Episode, names: Sequence[Hashable]) -> None:
+        run.columns = tuple(most_to_blame(self.onset).tolist())
+        run.features = tuple(names[column] for column in run.columns)
+        self.recent.append(run)
+        self.total += 1
+        place = f" ({run.place})" if run.place else ""
+        owner = f" of {self.where}" if self.where else ""
+        log.info(f"sustained alarm from row {run.start:,}{place}{owner}: see {listed(run.features)}")
 
     def advance(self, row: int) -> None:
         """Notes that the rows before `row` have all been seen."""
@@ -86,26 +112,20 @@ class Episodes:
 
     def close(self, accepted: bool = False) -> None:
         if self.run:
-            self.run.end, self.run.accepted = self.run.last + 1, accepted
+            self.run.end = self.run.last + 1
+            self.run.accepted = accepted
         self.run = None
 
     def state(self) -> State:
-        brief = self.run and not self.current and asdict(self.run)
+        brief = asdict(self.run) if self.run and not self.current else None
         recent = [asdict(episode) for episode in self.recent]
-        return {"recent": recent, "brief": brief, "total": self.total, "onset": self._mean_onset()}
+        return {"recent": recent, "brief": brief, "total": self.total, "onset": self.onset}
 
-    def restore(self, state: State) -> None:
-        def episode(saved: State) -> Episode:
-            saved.update({name: count(saved, name) for name in ("start", "last", "alarms")})
-            saved.update({name: tuple(saved[name]) for name in ("columns", "features")})
-            times = (name for name in ("start_time", "last_time") if saved[name] is not None)
-            saved.update({name: float(saved[name]) for name in ("peak", *times)})
-            return Episode(**saved)
-
-        self.recent.extend(map(episode, state["recent"]))
-        self.total = count(state, "total")
-        self._onset = [array(state, "onset", len(self.names)) * SUSTAINED]
-        if state["brief"]:
-            self.run = episode(state["brief"])
+    def restore(self, state: "stored.Episodes") -> None:
+        self.recent.extend(Episode(**episode.values()) for episode in state.recent)
+        self.total = state.total
+        self.onset = state.onset
+        if state.brief:
+            self.run = Episode(**state.brief.values())
         elif self.recent and self.recent[-1].end is None:
             self.run = self.recent[-1]

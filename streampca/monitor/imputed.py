@@ -6,6 +6,7 @@ and the conditional covariance is added. With the model's complete rows, that gi
 """
 
 import copy
+import math
 
 import numpy as np
 
@@ -24,10 +25,33 @@ def _summed(filled: Array, weights: Array, uncertainty: Array) -> Covariance:
     return summary
 
 
-def online(scorer: Scorer, rows: Array, weights: Array) -> Covariance:
-    """One step for rows that all have holes, from the current estimate."""
-    filled, uncertainty = scorer.completed(rows, weights)
-    return _summed(filled, weights, uncertainty)
+def _half_life(options: Options) -> float:
+    """These sums cannot be windowed, so they fade with the same total weight as the window."""
+    return options.window * math.log(2) if options.window else options.half_life or math.inf
+
+
+def continued(
+    earlier: Covariance | None, latest: Covariance | None, rows: int, options: Options
+) -> Covariance | None:
+    """A sum aged by `rows` more rows, and joined by the sum of those among them with holes."""
+    if earlier and _half_life(options) < math.inf:
+        earlier.decay(0.5 ** (rows / _half_life(options)))
+    if earlier and latest:
+        earlier.merge(latest)
+    return earlier or latest
+
+
+def extended(
+    earlier: Covariance | None, scorer: Scorer, options: Options, rows: Array, weights: Array | None
+) -> Covariance | None:
+    """A sum after the next rows, by one step from the scorer's estimate."""
+    latest = None
+    if scorer.kind == "mahalanobis" and (holed := rows_with_holes(rows)).any():
+        shares = np.exp2(np.arange(1 - len(rows), 1) / _half_life(options))
+        shares = (shares if weights is None else shares * weights)[holed]
+        filled, uncertainty = scorer.completed(rows[holed], shares)
+        latest = _summed(filled, shares, uncertainty)
+    return continued(earlier, latest, len(rows), options)
 
 
 def converged(rows: Array, steps: int, start: Gaussian | None = None) -> Covariance | None:

@@ -50,6 +50,8 @@ def smoothed(index: Array, weight: float | None, level: float | None) -> Array:
 
 @dataclass
 class Limit:
+    """The quantiles of the latest blocks of scores, oldest first."""
+
     recent: list[float] = field(default_factory=list)
 
     def extend(self, quantiles: list[float]) -> None:

@@ -1,26 +1,21 @@
 """`Monitor`: scores each row against a streaming PCA before learning it."""
 
-from collections.abc import Hashable, Iterator
-from contextlib import nullcontext
-from dataclasses import asdict
+from collections.abc import Hashable
 from typing import Any, Self
 
 import numpy as np
 
 from streampca.core import storage
-from streampca.core.errors import DataError, ModelFileError, NotFittedError, SettingError
-from streampca.core.estimator import StreamingPCA
+from streampca.core.errors import DataError, SettingError
+from streampca.core.estimator import StreamingPCA, face_of, model_of
 from streampca.core.features import one_row
-from streampca.core.rows import Array, Rows, dense, spans, take
-from streampca.core.storage import PathLike, State
-from streampca.monitor.baseline import Baseline
-from streampca.monitor.episodes import Episode
+from streampca.core.rows import Rows
+from streampca.core.storage import PathLike
+from streampca.monitor.episodes import Episode, Stamps
 from streampca.monitor.limits import RECENT_BLOCKS, Limit, Sample, quantile, smoothed
-from streampca.monitor.policy import Policy
-from streampca.monitor.stream import Stream
-from streampca.monitor.watch import Scores, Tally, Watch, judged
-
-SETS_THE_LIMIT = ("false_alarm_rate", "limits", "smoothing")
+from streampca.monitor.policy import SETS_THE_LIMIT, Policy
+from streampca.monitor.scores import Scores
+from streampca.monitor.stream import LocalStream
 
 
 class Monitor:
@@ -56,47 +51,28 @@ class Monitor:
         accept_minutes: float = Policy.accept_minutes,
     ) -> None:
         self.pca = StreamingPCA(standardize=True) if pca is None else pca
-        self.policy = Policy(
-            false_alarm_rate, limits, learn, smoothing, accept_after, accept_minutes
-        )
-        self.tally = Tally()
-        self._stream: Stream | None = None
+        policy = Policy(false_alarm_rate, limits, learn, smoothing, accept_after, accept_minutes)
+        self._last_stream = LocalStream(model_of(self.pca), policy)
 
     @property
-    def stream(self) -> Stream:
-        """Made once the model's columns are known, and anew if the model is fitted again."""
-        if self._stream and self._stream.learner is self.pca.learner:
-            return self._stream
-        return self._start(warming_up=False)
+    def _stream(self) -> LocalStream:
+        """Fitting `pca` again gives it a new model, which starts a new stream."""
+        if self._last_stream.model is not model_of(self.pca):
+            self._start_again()
+        return self._last_stream
 
-    def _start(self, warming_up: bool) -> Stream:
-        learner, features = self.pca.learner, self.pca.features
-        if not (learner and features):
-            raise NotFittedError("the monitor has learned no rows yet")
-        if learner.n_samples and not (learner.warm or warming_up):
-            learner.end_warmup()
-        baseline = Baseline(learner, self.policy, linear=learner.width == features.width)
-        names = features.names or tuple(range(features.width))
-        self._stream = Stream(baseline, Watch(self.policy, names, learner, self.tally))
-        return self._stream
-
-    @property
-    def baseline(self) -> Baseline:
-        return self.stream.baseline
+    def _start_again(self) -> None:
+        last = self._last_stream
+        self._last_stream = LocalStream(model_of(self.pca), last.policy, last.tracker.tally)
 
     # Batches
 
     def fit(self, X: Any) -> Self:
         """Starts again, learns every row, and sets the limit on held-out contiguous folds."""
-        self.pca.fit(X)
-        rows = self._rows(X)
-        sample = Sample(rows.shape[1])
-        sample.add(rows)
-        return self.settle(sample)
-
-    def settle(self, sample: Sample) -> Self:
-        """The end of `fit`, for a model that was taught in batches, of which `sample` was taken."""
-        self.baseline.calibrate(self.pca.embed(sample.rows()), settled=True)
+        model = model_of(self.pca.fit(X))
+        sample = Sample(model.features.width)
+        sample.add(model.rows(X))
+        self._stream.trainer.calibrate(model.embed(sample.rows()), settled=True)
         return self
 
     def merge(self, other: "Monitor") -> Self:
@@ -104,86 +80,78 @@ class Monitor:
         if not (self.pca.n_samples_seen_ and other.pca.n_samples_seen_):
             self.pca.merge(other.pca)
             return self
-        mine, theirs = self.baseline, other.baseline
+        mine = self._stream.trainer
+        theirs = other._stream.trainer
         alike = self._index() == other._index() and not (mine.imputed or theirs.imputed)
         self.pca.merge(other.pca)
-        self._stream = None
+        self._start_again()
         if alike:
-            self.baseline.limit = mine.limit.merged(theirs.limit)
+            self._stream.trainer.limit = mine.limit.merged(theirs.limit)
         return self
 
     def _index(self) -> list[object]:
         """What the limit belongs to."""
-        return [self.baseline.scorer().kind, *(getattr(self.policy, n) for n in SETS_THE_LIMIT)]
+        trainer = self._stream.trainer
+        return [trainer.scorer().kind, *(getattr(trainer.policy, n) for n in SETS_THE_LIMIT)]
 
     def calibrate(self, X: Any) -> Self:
         """Sets the limit from normal rows that the model has not learned."""
-        baseline = self.baseline
-        if self.policy.limits == "theory":
+        stream = self._stream
+        scorer = stream.trainer.scorer()
+        if stream.policy.limits == "theory":
             raise SettingError('calibrate cannot go with limits="theory", which no rows move')
-        blocks = [baseline.scorer().measure(b).distance for b in self._blocks(self._rows(X))]
+        blocks = [scorer.measure(rows).distance for rows in stream.blocks(self._rows(X))]
         if not blocks:
             raise DataError("there are no rows to calibrate on")
-        index = smoothed(np.concatenate(blocks), self.policy.smoothing, None)
-        baseline.limit = Limit([quantile(index, self.policy.false_alarm_rate)] * RECENT_BLOCKS)
+        index = smoothed(np.concatenate(blocks), stream.policy.smoothing, None)
+        limit = quantile(index, stream.policy.false_alarm_rate)
+        stream.trainer.limit = Limit([limit] * RECENT_BLOCKS)
         return self
 
     def score(self, X: Any) -> Scores:
         """Scores rows, and changes nothing. Smoothing continues from the stream's last row."""
-        baseline, watch = self.baseline, self.stream.watch
-        scorer, level, parts = baseline.scorer(), watch.level, []
-        limit, warming_up = baseline.limit.value(scorer), not baseline.learner.warm
-        for block in self._blocks(self._rows(X)):
-            measured = scorer.measure(block)
-            index = smoothed(measured.distance, self.policy.smoothing, level)
-            level, anomaly = float(index[-1]), index / limit
-            anomaly = anomaly.clip(max=1) if warming_up else anomaly
-            result, _ = judged(scorer, measured, anomaly, len(watch.episodes.names), warming_up)
-            parts.append(result)
-        return self._joined(parts)
+        return self._stream.score(self._rows(X))
 
     def explain(self, x: Any) -> list[tuple[Hashable, float]]:
         """Features and their shares of the blame for one row, largest first."""
-        baseline, watch = self.baseline, self.stream.watch
-        scorer, names = baseline.scorer(), watch.episodes.names
-        measured = scorer.measure(next(self._blocks(self._rows(one_row(x)))))
-        blame = scorer.contributions(measured, np.array([0]))[0, -len(names) :]
+        reference = self._stream.trainer.reference()
+        names = reference.names
+        measured = reference.scorer.measure(next(self._stream.blocks(self._rows(one_row(x)))))
+        blame = reference.scorer.contributions(measured, np.array([0]))[0, -len(names) :]
         shares = blame / (blame.sum() or 1.0)
         return [(names[j], float(shares[j])) for j in np.argsort(-shares, kind="stable")]
+
+    def _rows(self, X: Any) -> Rows:
+        model = self._stream.model
+        model.features.refuse_strangers(X)
+        return model.rows(X)
 
     # Streams
 
     def score_then_learn(self, X: Any, times: Any = None) -> Scores:
         """Scores each row on what came before it. `times` are the rows' own, in seconds."""
-        if self.policy.learn == "none" and not self.pca.n_samples_seen_:
+        stream = self._stream
+        if stream.policy.learn == "none" and not stream.model.n_samples:
             raise SettingError('learn="none" needs a model that has already learned')
-        learner, rows, _ = self.pca.admit(X)
-        if times is not None and (times := np.asarray(times, float)).shape != rows.shape[:1]:
-            raise DataError(f"times has shape {times.shape}, for {rows.shape[0]} rows")
-        start, parts = 0, []
-        with learner.lock, self.pca.threads():
-            stream = self.stream
-            while start < rows.shape[0]:
-                span = slice(start, start + stream.stride)
-                parts.append(stream.step(dense(self.pca.embed(rows[span])), take(times, span)))
-                start += len(parts[-1].alarm)
-        return self._joined(parts)
+        rows = self._rows(X) if stream.model.started else stream.model.admit(X)[0]
+        if times is not None:
+            times = np.asarray(times, float)
+            if times.shape != rows.shape[:1]:
+                raise DataError(f"times has shape {times.shape}, for {rows.shape[0]} rows")
+        with stream.model.threads():
+            return stream.run(rows, Stamps(times))
 
     def refresh(self) -> Self:
         """Solves now, so that the model reflects every row so far."""
-        self.stream.refresh()
+        self._stream.trainer.refresh()
         return self
 
     # What has happened
 
     @property
-    def watch(self) -> Watch | None:
-        return self._stream.watch if self._stream else None
-
-    @property
     def episodes_(self) -> list[Episode]:
         """The latest 100 sustained runs of alarms, oldest first."""
-        return list(self.watch.episodes.recent) if self.watch else []
+        return list(self._stream.tracker.episodes.recent)
 
     @property
     def drift_(self) -> float:
@@ -191,62 +159,32 @@ class Monitor:
 
         Components count by their variance, so two faint ones that trade places do not read as 90.
         """
-        return self._stream.baseline.drift() if self._stream else 0.0
+        return self._stream.trainer.drift()
 
     @property
     def moved_(self) -> list[Hashable]:
         """Features that were constant, and so not scored, when a row showed them moving."""
-        return self.watch.moved_names() if self.watch else []
+        return self._stream.tracker.moved_names()
 
     # Saving
 
     def save(self, path: PathLike) -> None:
         """Writes the model, its limit and its episodes. `StreamingPCA.load` opens the file too."""
-        with self.pca.learner.lock if self.pca.learner else nullcontext():
-            storage.save(self.state(), path)
+        with self._stream.model.locked():
+            storage.save(self._stream.state(), path)
 
     @classmethod
     def load(cls, path: PathLike, **changes: Any) -> Self:
         """Opens a monitor's file or a plain model's. `changes` replace the saved options."""
+        from streampca.monitor import stored
+
         Policy(**changes)
-        return storage.load(path, lambda state: cls.restore(state, **changes))
-
-    def state(self) -> State:
-        state: State = {"policy": asdict(self.policy)}
-        if self.pca.learner:
-            state["baseline"], state["watch"] = self.baseline.state(), self.stream.watch.state()
-            state["held"] = self.stream.warmup_rows
-        return {"model": self.pca.state(), "monitor": state}
-
-    @classmethod
-    def restore(cls, state: State, **changes: Any) -> Self:
-        saved = state.get("monitor", {"policy": {}})
-        monitor = cls(StreamingPCA.restore(state["model"]), **saved["policy"] | changes)
-        if "baseline" not in saved:
-            return monitor
-        learner = monitor.pca.learner
-        if not learner:
-            raise ModelFileError("damaged: it has a monitor's state and no model's")
-        held = storage.array(saved, "held", None, learner.width, holes=True)
-        held = held[:0] if monitor.policy.learn == "none" else held  # its warm-up is over
-        stream = monitor._start(warming_up=bool(len(held)))
-        baseline, watch, stream.warmup_rows = stream.baseline, stream.watch, held
-        baseline.restore(saved["baseline"])
-        watch.restore(saved["watch"])
-        if any(changes.get(k, v) != v for k, v in saved["policy"].items() if k in SETS_THE_LIMIT):
-            baseline.forget_limit()
-            watch.block, watch.level = watch.block[:0], None
+        stream = storage.load(path, stored.Saved, lambda s: LocalStream.restore(s, **changes))
+        monitor = cls(face_of(stream.model))
+        monitor._last_stream = stream
         return monitor
 
-    def _rows(self, X: Any) -> Rows:
-        return self.pca.admit(X)[1]
 
-    def _blocks(self, rows: Rows) -> Iterator[Array]:
-        pieces = spans(rows.shape[0], self.stream.block_rows)
-        return (dense(self.pca.embed(rows[span])) for span in pieces)
-
-    def _joined(self, parts: list[Scores]) -> Scores:
-        if parts:
-            return Scores.joined(parts)
-        basis = self.stream.learner.last_basis
-        return Scores.none(len(basis.variances) if basis else 0)
+def stream_of(monitor: Monitor) -> LocalStream:
+    """For the other layers, which work on checked rows."""
+    return monitor._stream

@@ -1,12 +1,17 @@
 """The monitor's options."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
+from streampca.core.errors import SettingError
+from streampca.core.learner import Learner
 from streampca.core.options import one_of, positive, whole
+from streampca.core.storage import State
 
 CHOICES = {"limits": ("calibrated", "theory"), "learn": ("normal", "all", "none")}
+SETS_THE_LIMIT = ("false_alarm_rate", "limits", "smoothing")
 MIN_ACCEPT_ROWS = 10
+MAX_HELD_BYTES = 2**31
 
 
 @dataclass(frozen=True)
@@ -43,3 +48,24 @@ class Policy:
     def gap(self) -> int:
         """Alarms this close belong together. Chance alone joins one in ten."""
         return min(max(round(0.1 / self.false_alarm_rate), 1), 10)
+
+    def held_rows(self, learner: Learner) -> int:
+        """The most rows that a monitor holds, during its warm-up or in an episode."""
+        return max(learner.schedule.warmup, min(self.accept_after, 2000))
+
+    def check(self, learner: Learner) -> None:
+        """Refuses a model that cannot be monitored with these options."""
+        if self.limits == "theory" and not learner.options.is_exact(learner.width):
+            raise SettingError(
+                'limits="theory" cannot go with method="svd": the SPE limit needs the variances '
+                "that the sketch leaves out"
+            )
+        if 8 * self.held_rows(learner) * learner.width > MAX_HELD_BYTES:
+            raise SettingError(
+                f"a monitor holds up to {self.held_rows(learner):,} rows, which at "
+                f"{learner.width:,} features is past its limit of 2 GiB: lower warmup and "
+                "accept_after"
+            )
+
+    def state(self) -> State:
+        return asdict(self)

@@ -12,21 +12,23 @@ Constant columns take no part: any scale given to them would depend on their uni
 
 import math
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from streampca.core.basis import Basis
+from streampca.core.errors import ModelFileError
 from streampca.core.holes import RIDGE, FullModel
 from streampca.core.mean import Mean
-from streampca.core.options import one_of
 from streampca.core.rows import Array, ones, rows_with_holes, spans
 from streampca.core.solve import correlation
-from streampca.core.storage import State, array, number
+from streampca.core.storage import State
 from streampca.core.threads import quiet_scipy
 from streampca.monitor import theory
 
-KINDS = ("mahalanobis", "combined", "theory")
+if TYPE_CHECKING:
+    from streampca.monitor import stored
+
 LARGEST = 1e300
 BAND = 96
 # A jump this many times the other columns' deviation, or the column's own value, is no reading.
@@ -64,6 +66,8 @@ def _square(row: Array) -> float:
 
 
 class Scorer:
+    """Measures rows against one basis, by one kind of index."""
+
     def __init__(
         self, basis: Basis, kind: str, rate: float, estimate: Gaussian | None = None
     ) -> None:
@@ -88,16 +92,13 @@ class Scorer:
         }
 
     @classmethod
-    def restore(cls, state: State, basis: Basis | None) -> "Scorer":
-        basis = Basis.restore(state["basis"]) if state["basis"] or not basis else basis
-        estimate = state["estimate"]
-        d = len(basis.var)
-        if estimate:
-            estimate = Gaussian(
-                Mean.restore(estimate["mean"], d), array(estimate, "covariance", d, d)
-            )
-        one_of("kind", state["kind"], KINDS)
-        return cls(basis, state["kind"], number(state, "rate"), estimate)
+    def restore(cls, state: "stored.Scorer", basis: Basis | None) -> "Scorer":
+        basis = Basis.restore(state.basis) if state.basis else basis
+        if not basis:
+            raise ModelFileError("damaged: it has a scorer and no basis")
+        saved = state.estimate
+        estimate = saved and Gaussian(Mean(**saved.mean.values()), saved.covariance)
+        return cls(basis, state.kind, state.rate, estimate)
 
     def measure(self, rows: Array) -> Measured:
         """O(d^2) a row for the Mahalanobis index, O(dk) for the others."""

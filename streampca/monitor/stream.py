@@ -1,80 +1,137 @@
-"""A monitor's own stream: the warm-up, then steps that end where the basis or limit may change.
+"""One ordered stream of rows: a tracker judges each step, and a trainer learns from it.
 
 Every step ends at a row that the count of rows decides, so how the input was cut does not matter.
 """
 
-import numpy as np
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from streampca.core.learner import PROVISIONAL_GROWTH
-from streampca.core.rows import Array, block_rows
-from streampca.monitor.baseline import Baseline
-from streampca.monitor.watch import Scores, Watch, judged
+from streampca.core.model import Model
+from streampca.core.rows import Array, Rows, dense, spans
+from streampca.core.schedule import Phase
+from streampca.core.storage import State
+from streampca.monitor.episodes import Stamps
+from streampca.monitor.policy import SETS_THE_LIMIT, Policy
+from streampca.monitor.scores import Scores, Tally
+from streampca.monitor.tracker import Tracker
+from streampca.monitor.trainer import LocalTrainer, Trainer
+
+if TYPE_CHECKING:
+    from streampca.monitor import stored
+
+AnyTrainer = TypeVar("AnyTrainer", bound=Trainer)
 
 LOOK_AHEAD = 200
 
 
-class Stream:
-    def __init__(self, baseline: Baseline, watch: Watch) -> None:
-        self.baseline, self.watch, self.learner = baseline, watch, baseline.learner
-        self.frozen = baseline.policy.learn == "none"
-        self.block_rows = block_rows(self.learner.width, least=256)
-        # Held, to leave out a wild one once there are more to judge by.
-        self.warmup_rows = np.empty((0, self.learner.width))
+class Stream(Generic[AnyTrainer]):
+    """Takes rows that its model has checked."""
 
-    @property
-    def room(self) -> int:
-        """How many more rows are sure to meet the same basis and the same limit."""
-        if not self.learner.warm:
-            return self.learner.warmup - self.watch.seen
-        return self.watch.room if self.frozen else min(self.watch.room, self.learner.room)
+    def __init__(self, tracker: Tracker, trainer: AnyTrainer) -> None:
+        self.tracker = tracker
+        self.trainer = trainer
 
-    @property
-    def stride(self) -> int:
+    def run(self, rows: Rows, stamps: Stamps) -> Scores:
+        """Scores each row on what came before it, and learns as the policy says."""
+        model = self.trainer.model
+        parts = []
+        start = 0
+        while start < rows.shape[0]:
+            span = slice(start, start + self._step_rows())
+            parts.append(self._step(dense(model.embed(rows[span])), stamps.take(span)))
+            start += len(parts[-1].alarm)
+        return self._joined(parts)
+
+    def _step(self, rows: Array, stamps: Stamps) -> Scores:
+        tracker = self.tracker
+        trainer = self.trainer
+        if trainer.phase is Phase.WARMING_UP:
+            tracker.seen += len(rows)
+            return tracker.warm_up(trainer.warm_up(rows), rows)
+        most_learned = trainer.rows_until_refresh or len(rows)
+        result, update = tracker.step(trainer.reference(), rows, stamps, most_learned)
+        trainer.learn(update)
+        shift = tracker.lasting_shift()
+        if shift is not None and trainer.accept(shift):
+            tracker.accept()
+        return result
+
+    def _step_rows(self) -> int:
         """The most rows to offer the next step."""
-        if not self.learner.warm:
-            return self.room
-        if self.frozen:
-            return self.block_rows if self.baseline.limit.settled else self.watch.block_room
-        # Withheld rows bring a refresh no nearer. Without looking past it, an outage could be
-        # crossed a row at a time.
-        return min(self.watch.block_room, self.learner.room + LOOK_AHEAD * self.watch.withholding)
+        tracker = self.tracker
+        until_refresh = self.trainer.rows_until_refresh
+        if until_refresh and self.trainer.phase is Phase.WARMING_UP:
+            return until_refresh
+        bounds = [self.trainer.model.block_rows]
+        if self.trainer.limit_moves:
+            bounds.append(tracker.rows_until_block_ends)
+        if tracker.withholding:
+            bounds.append(tracker.rows_until_acceptance)
+        if until_refresh:
+            # Withheld rows bring a refresh no nearer. Without looking past it, an outage could be
+            # crossed a row at a time.
+            bounds.append(until_refresh + LOOK_AHEAD * tracker.withholding)
+        return min(bounds)
 
-    def step(self, rows: Array, times: Array | None) -> Scores:
-        """Scores and learns the first of `rows`: as many as the result has."""
-        if not self.learner.warm:
-            return self._warm_up(rows)
-        baseline, watch, scorer = self.baseline, self.watch, self.baseline.scorer()
-        room = len(rows) if self.frozen else self.learner.room
-        result, weights = watch.see(scorer, baseline.limit.value(scorer), rows, times, room)
-        baseline.observe(watch.take_quantiles())
-        if not self.frozen:
-            baseline.learn(rows[: len(result.alarm)], weights)
-        if watch.persists and watch.until_acceptance == baseline.policy.accept_after:
-            baseline.accept(watch.run_rows)
-            watch.accept()
-        return result
+    @property
+    def rows_until_change(self) -> int:
+        """How many more rows are sure to meet the same reference."""
+        bounds = self.tracker.rows_until_acceptance, self.trainer.rows_until_refresh
+        return min(self._step_rows(), *filter(None, bounds))
 
-    def _warm_up(self, rows: Array) -> Scores:
-        baseline, watch = self.baseline, self.watch
-        held = self.warmup_rows = np.concatenate([self.warmup_rows, rows])
-        watch.seen = len(held)
-        last, warm = self.learner.last_basis, len(held) == self.learner.warmup
-        if warm or len(rows) > 1 or not last or len(held) >= PROVISIONAL_GROWTH * last.n_samples:
-            learned = baseline.restart(held, warm)[-len(rows) :]
-        else:
-            learned = np.ones(1, bool)
-        if warm:
-            self.warmup_rows = held[:0].copy()
-        scorer = baseline.scorer()
-        measured = scorer.measure(rows)
-        anomaly = measured.distance / baseline.limit.value(scorer)
-        anomaly = np.where(learned, anomaly.clip(max=1), anomaly)
-        result, _ = judged(scorer, measured, anomaly, len(watch.episodes.names), warming_up=True)
-        watch.tally.add(result)
-        return result
+    def score(self, rows: Rows) -> Scores:
+        """Scores rows, and changes nothing."""
+        return self._joined(self.tracker.judge(self.trainer.reference(), self.blocks(rows)))
 
-    def refresh(self) -> None:
-        with self.learner.lock:
-            if len(self.warmup_rows):
-                self.baseline.restart(self.warmup_rows, warm=False)
-            self.learner.refresh()
+    def blocks(self, rows: Rows) -> Iterator[Array]:
+        """The rows as the learner sees them, a few at a time."""
+        model = self.trainer.model
+        return (dense(model.embed(rows[span])) for span in spans(rows.shape[0], model.block_rows))
+
+    def _joined(self, parts: list[Scores]) -> Scores:
+        if parts:
+            return Scores.joined(parts)
+        basis = self.trainer.model.learner.last_basis
+        return Scores.none(len(basis.variances) if basis else 0)
+
+
+class LocalStream(Stream[LocalTrainer]):
+    """A stream that has a model to itself. `Monitor` is its public face."""
+
+    def __init__(self, model: Model, policy: Policy, tally: Tally | None = None) -> None:
+        super().__init__(Tracker(policy, tally or Tally()), LocalTrainer(model, policy))
+        self.model = model
+        self.policy = policy
+
+    def run(self, rows: Rows, stamps: Stamps) -> Scores:
+        learner = self.model.learner
+        with learner.lock:
+            self.resume()
+            return super().run(rows, stamps)
+
+    def resume(self) -> None:
+        """Lets a model that was taught without a monitor go on as a stream, however few its rows."""
+        if self.trainer.phase is Phase.LIVE and self.model.learner.phase is Phase.WARMING_UP:
+            self.model.learner.end_warmup()
+
+    def state(self) -> State:
+        state: State = {"policy": self.policy.state()}
+        if self.model.started:
+            state["baseline"] = self.trainer.state()
+            state["watch"] = self.tracker.state()
+            state["held"] = self.trainer.held
+        return {"model": self.model.state(), "monitor": state}
+
+    @classmethod
+    def restore(cls, state: "stored.Saved", **changes: Any) -> "LocalStream":
+        """Takes a monitor's state or a plain model's. `changes` replace the saved options."""
+        saved = state.monitor
+        options = saved.policy.values() if saved else {}
+        stream = cls(Model.restore(state.model), Policy(**options | changes))
+        if saved and saved.trainer and saved.tracker:
+            stream.trainer.restore(saved.trainer, saved.held)
+            stream.tracker.restore(saved.tracker, stream.model.names)
+            if any(changes.get(name, options[name]) != options[name] for name in SETS_THE_LIMIT):
+                stream.trainer.forget_limit()
+                stream.tracker.forget_scores()
+        return stream
