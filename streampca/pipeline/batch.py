@@ -1,24 +1,24 @@
-"""Decoded records: the rows to score, what rides along with them, and those set aside."""
+"""A batch: the next rows of any source, in columns, with what came with them."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from streampca.core.rows import NO_HOLES, Array, is_ordinary, refusal, too_large
-from streampca.pipeline.selection import Selection
+from streampca.core.rows import Array, take
+from streampca.pipeline.carried import Carried
 
 # By a record's place in its batch: why it is rejected, or None if it is only skipped.
 Problems = dict[int, str | None]
 
 
 class Reject(NamedTuple):
-    place: int  # in its batch, or its line, row or offset in the source
+    """A record that is set aside."""
+
+    place: int  # among its batch's inputs
     reason: str
-    record: bytes
-    partition: int | None = None
 
 
 @dataclass(frozen=True)
@@ -63,64 +63,89 @@ class Records:
         return whole
 
 
-@dataclass
+class Labels(NamedTuple):
+    """A value for each row, stored once however often it repeats."""
+
+    codes: Array  # (n,) indices into `values`
+    values: Sequence[Any]
+
+    @classmethod
+    def of(cls, items: Sequence[Hashable]) -> "Labels":
+        codes = {item: code for code, item in enumerate(dict.fromkeys(items))}
+        return cls(np.fromiter(map(codes.__getitem__, items), np.intp, len(items)), list(codes))
+
+    def take(self, rows: slice | Array) -> "Labels":
+        return Labels(self.codes[rows], self.values)
+
+    def groups(self) -> Iterator[tuple[Any, Array]]:
+        """Each value with its rows, in the order in which the values first occur."""
+        order = self.codes.argsort(kind="stable")
+        parts = np.split(order, np.flatnonzero(np.diff(self.codes[order])) + 1) if len(order) else []
+        for rows in sorted(parts, key=lambda rows: rows[0]):
+            yield self.values[self.codes[rows[0]]], rows
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """The records that a batch was made from. Choosing among the rows leaves this as it is."""
+
+    carried: Carried  # their fields that are not features
+    record: Callable[[int], bytes]  # one of them as it came, by its place
+    positions: Array  # the line, row or offset of each
+    unit: str = "row"  # which of those three
+    origin: str = ""  # the file or the topic
+    envelopes: Records | None = None
+
+
+@dataclass(frozen=True)
 class Batch:
-    rows: Array  # (n, d) checked
-    fields: Any  # the other fields: a list of n JSON values, a polars frame, or None
-    kept: Array | None = None  # the rows' places among the records; None if all were kept
-    rejects: list[Reject] = field(default_factory=list)
+    """Checked rows. `places`, `times`, `keys`, `series` and `read_at` have an entry for each."""
+
+    rows: Array  # (n, d), in which NaN is a hole
+    names: tuple[str, ...]  # of the columns
+    inputs: Inputs
+    places: Array | None  # of each row's record among the inputs; None if rows were assembled
+    times: Array | None = None  # in seconds; NaN for a record that lacks its time
+    keys: Labels | None = None  # text, or None for a record that lacks its key
+    series: Labels | None = None  # text, which says what measurement a record holds
+    read_at: Array | None = None  # (n, d) when each value of an assembled row was measured
+    rejects: tuple[Reject, ...] = ()
     skipped: int = 0  # tombstones and blank lines
-    whole: bool = False  # whether it is known to have no hole
-    origin: str = ""  # the file or topic
-    widths: Array | None = None  # each row's number of scores, where their models differ
-    envelopes: Records | None = None  # the rows' Kafka records
+    complete: bool = False  # whether it is known to have no hole
 
     def __len__(self) -> int:
         return len(self.rows)
 
     @property
     def holes(self) -> int:
-        return 0 if self.whole else int(np.count_nonzero(np.isnan(self.rows)))
+        return 0 if self.complete else int(np.count_nonzero(np.isnan(self.rows)))
 
-    def without(self, problems: Problems, record: Callable[[int], bytes]) -> "Batch":
-        """Less the rows at these places among the records."""
+    def take(self, rows: slice | Array) -> "Batch":
+        """Some of the rows, and none of the records that were rejected or skipped."""
+        return Batch(
+            self.rows[rows],
+            self.names,
+            self.inputs,
+            take(self.places, rows),
+            take(self.times, rows),
+            self.keys and self.keys.take(rows),
+            self.series and self.series.take(rows),
+            take(self.read_at, rows),
+            complete=self.complete,
+        )
+
+    def without(self, problems: Problems) -> "Batch":
+        """The batch with the records at these places rejected or skipped."""
         if not problems:
             return self
-        places = np.arange(len(self)) if self.kept is None else self.kept
-        stay = np.flatnonzero(~np.isin(places, list(problems)))
-        fields = self.fields
-        if isinstance(fields, list):
-            fields = [fields[row] for row in stay.tolist()]
-        elif fields is not None:
-            fields = fields[stay]
-        rejects = [Reject(place, why, record(place)) for place, why in problems.items() if why]
-        skipped = self.skipped + len(problems) - len(rejects)
-        rejects = sorted(self.rejects + rejects)
-        return Batch(self.rows[stay], fields, places[stay], rejects, skipped, self.whole)
+        assert self.places is not None
+        rejects = [Reject(place, reason) for place, reason in problems.items() if reason]
+        return replace(
+            self.take(np.flatnonzero(~np.isin(self.places, list(problems)))),
+            rejects=tuple(sorted([*self.rejects, *rejects])),
+            skipped=self.skipped + len(problems) - len(rejects),
+        )
 
-    def number_from(self, first: int) -> None:
-        """Turns the rejects' places in the batch into places in the file."""
-        self.rejects = [reject._replace(place=first + reject.place) for reject in self.rejects]
-
-
-def screened(
-    rows: Array,
-    fields: Any,
-    problems: Problems,
-    selection: Selection,
-    record: Callable[[int], bytes],
-) -> Batch:
-    """A batch of the usable rows. `problems` gives those already known to be bad."""
-    for value in selection.missing_numbers:
-        rows = np.where(rows == rows.dtype.type(value), np.nan, rows)
-    if not (whole := not rows.size or is_ordinary(rows)):
-        holes = np.isnan(rows)
-        for place in np.flatnonzero(holes.all(axis=1)).tolist():
-            problems.setdefault(place, "no feature is present")
-        refused = too_large(rows) if selection.holes else too_large(rows) | holes
-        for place in np.flatnonzero(refused.any(axis=1)).tolist():
-            column = int(refused[place].argmax())
-            value = float(rows[place, column])
-            cause = NO_HOLES if holes[place, column] else refusal(value)
-            problems.setdefault(place, f"feature {selection.names[column]!r}: {cause}")
-    return Batch(rows, fields, whole=whole).without(problems, record)
+    def located(self, **facts: Any) -> "Batch":
+        """The batch with more known of its inputs, such as their positions in a file."""
+        return replace(self, inputs=replace(self.inputs, **facts))
