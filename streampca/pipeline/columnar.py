@@ -1,0 +1,47 @@
+"""Running figures for columns that come and go."""
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from streampca.core.rows import Array
+from streampca.core.storage import State
+from streampca.pipeline.changes import by_name
+
+if TYPE_CHECKING:
+    from streampca.pipeline import stored
+
+
+def pick(values: Array, old: tuple[str, ...], new: tuple[str, ...]) -> Array:
+    """The columns named `new`, from `values` whose columns are named `old`. Absent ones are NaN."""
+    if old == new:
+        return values
+    if not old:
+        return np.full((len(values), len(new)), math.nan)
+    return by_name(old, new).take(values, math.nan)
+
+
+class Figures:
+    """A few numbers for each named column, as the rows of `table`. A new column gets `blank`."""
+
+    def __init__(self, *blank: float) -> None:
+        self.names: tuple[str, ...] = ()
+        self.table = np.empty((len(blank), 0))
+        self._blank = np.array(blank)[:, None]
+
+    def of(self, names: tuple[str, ...]) -> Array:
+        """The table for just these columns, to be updated in place. Any others are forgotten."""
+        if names != self.names:
+            known = set(self.names)
+            table = pick(self.table, self.names, names)
+            self.table = np.where([name in known for name in names], table, self._blank)
+            self.names = names
+        return self.table
+
+    def state(self) -> State:
+        return {"names": self.names, "table": self.table}
+
+    def restore(self, state: "stored.Figures") -> None:
+        self.names = state.names
+        self.table = state.table.reshape(len(self._blank), len(state.names))
