@@ -1,6 +1,7 @@
 """Settings from flags, `STREAMPCA_*` variables and a TOML file, in that order of precedence."""
 
 import os
+import re
 from collections.abc import Callable
 from dataclasses import Field, fields
 from functools import wraps
@@ -15,6 +16,11 @@ from streampca.pipeline.settings import Settings, count_or_share, flag
 PREFIX = "STREAMPCA_"
 ENTRIES = {entry.name: entry for entry in fields(Settings)}
 METAVARS = {int: "N", float: "X", count_or_share: "K"}
+# Kubernetes sets these in every pod, for each Service named streampca or streampca-something.
+SERVICE_VARIABLE = re.compile(
+    r"\w+_(SERVICE_(HOST|PORT(_\w+)?)|PORT_\d+_(TCP|UDP|SCTP)(_PROTO|_PORT|_ADDR)?)=.*"
+    r"|\w+_PORT=(tcp|udp|sctp)://.*"
+)
 
 
 def _unknown(name: str, place: str) -> SettingError:
@@ -26,10 +32,15 @@ def _unknown(name: str, place: str) -> SettingError:
     )
 
 
+def _names_a_service(variable: str) -> bool:
+    return bool(SERVICE_VARIABLE.fullmatch(f"{variable}={os.environ.get(variable)}"))
+
+
 def _read_config(context: click.Context, _: click.Parameter, path: str | None) -> None:
     for variable in os.environ:
         name = variable.removeprefix(PREFIX).lower()
-        if variable.startswith(PREFIX) and name not in (*ENTRIES, "config"):
+        ours = variable.startswith(PREFIX) and not _names_a_service(variable)
+        if ours and name not in (*ENTRIES, "config"):
             raise _unknown(name, variable)
     if not path:
         return
@@ -48,7 +59,14 @@ def _read_config(context: click.Context, _: click.Parameter, path: str | None) -
         context.default_map[entry.name] = values if entry.default == () else str(value)
 
 
-class _Repeatable(click.Option):
+class _Setting(click.Option):
+    """An option whose variable counts as not set where it holds a Service's address."""
+
+    def resolve_envvar_value(self, ctx: click.Context) -> str | None:
+        return None if _names_a_service(str(self.envvar)) else super().resolve_envvar_value(ctx)
+
+
+class _Repeatable(_Setting):
     """In a variable, each value has a line of its own, since it may hold spaces."""
 
     def value_from_envvar(self, ctx: click.Context) -> Any:
@@ -68,7 +86,7 @@ def _option(entry: Field[Any]) -> Callable[[Any], Any]:
         names[0] += f"/--no-{long[2:]}" if entry.default is None else ""
         return click.option(*names, is_flag=True, **common)
     kind = click.Choice(about["kind"]) if isinstance(about["kind"], tuple) else about["kind"]
-    kind_of_option = _Repeatable if repeatable else click.Option
+    kind_of_option = _Repeatable if repeatable else _Setting
     return click.option(
         *names,
         type=kind,

@@ -1,22 +1,19 @@
-"""`kafka://host:port/topic`, the client's properties, and a first connection."""
+"""`kafka://host:port/topic`, and a first connection to it."""
 
 import re
 from collections.abc import Mapping
+from contextlib import ExitStack, suppress
 from importlib import import_module
-from pathlib import Path
 from typing import NamedTuple
 
 from streampca.core.errors import SettingError
 from streampca.kafka.client import DEFAULTS, Cluster, ClusterError, Trouble
-from streampca.pipeline.settings import Settings
+from streampca.kafka.properties import REGISTRY_PREFIX, canonical, masked, place_of
+from streampca.kafka.properties import read_properties as read_properties
 
 TOPIC = re.compile(r"[A-Za-z0-9._-]{1,249}")
 MODULES = {"confluent-kafka": "confluent", "kafka-python": "kafkapython"}
-REGISTRY_PREFIX = "schema.registry."
-# Exactly-once delivery rests on these.
-FIXED = {"group.id", "group.protocol", "transactional.id", "enable.auto.commit", "isolation.level"}
-FIXED |= {"auto.offset.reset", "partition.assignment.strategy", "enable.idempotence", "acks"}
-FIXED |= {"group.instance.id", "enable.partition.eof", "allow.auto.create.topics"}
+BOOTSTRAP = {"bootstrap.servers", "metadata.broker.list"}
 
 
 class Address(NamedTuple):
@@ -33,27 +30,19 @@ class Address(NamedTuple):
         return cls(servers, topic)
 
 
-def read_properties(settings: Settings) -> dict[str, str]:
-    lines = list(settings.kafka_property)
-    if settings.kafka_config:
-        lines = Path(settings.kafka_config).read_text("utf-8-sig").splitlines() + lines
-    properties = {}
-    for line in map(str.strip, lines):
-        if line and not line.startswith("#"):
-            name, equals, value = (part.strip() for part in line.partition("="))
-            if not equals:  # not echoed: it may be a secret
-                raise SettingError("each Kafka property must be of the form key=value")
-            if name.replace("_", ".") in FIXED:
-                raise SettingError(f"the Kafka property {name} cannot be set: delivery rests on it")
-            properties[name] = value
-    return properties
+def _brokers(servers: str) -> set[str]:
+    """Each as host:port, however the list spells it."""
+    names = (name.rpartition("://")[2] for name in servers.lower().replace(",", " ").split())
+    return {name if re.search(r":\d+$", name) else f"{name}:9092" for name in names}
 
 
 def connect(servers: str, client: str, properties: Mapping[str, str]) -> Cluster:
     if client not in MODULES:
         raise SettingError(f"client must be one of {', '.join(MODULES)}, not {client!r}")
     own = {
-        name: value for name, value in properties.items() if not name.startswith(REGISTRY_PREFIX)
+        name: value
+        for name, value in properties.items()
+        if not name.startswith(REGISTRY_PREFIX) and canonical(name) not in BOOTSTRAP
     }
     cluster: Cluster = import_module(f"streampca.kafka.{MODULES[client]}").Cluster(
         servers, DEFAULTS | own
@@ -65,14 +54,35 @@ def reach(
     address: Address, client: str, properties: Mapping[str, str], must_exist: bool
 ) -> Cluster:
     """A first connection. Unlike a later one, it is not tried again."""
-    try:
-        cluster = connect(address.servers, client, properties)
-        found = cluster.partitions(address.topic)
-    except (Trouble, ClusterError) as error:
-        raise ClusterError(
-            f"cannot reach {address.topic} on Kafka at {address.servers}: {error}"
-        ) from None
-    if must_exist and not found:
-        cluster.close()
-        raise ClusterError(f"there is no topic {address.topic} on Kafka at {address.servers}")
+    for name, value in properties.items():
+        if canonical(name) in BOOTSTRAP and _brokers(value).isdisjoint(_brokers(address.servers)):
+            raise SettingError(
+                f"{canonical(name)} ({place_of(name, properties)}) does not list "
+                f"{address.servers}, which the address names: remove it, or make them agree"
+            )
+    with ExitStack() as on_failure:
+        try:
+            cluster = connect(address.servers, client, properties)
+            on_failure.callback(cluster.close)
+            found = cluster.partitions(address.topic)
+            if properties and client == "kafka-python":  # each part checks only its own properties
+                with suppress(Trouble, ClusterError):
+                    cluster.consumer(address.topic, "streampca").close()
+                    cluster.producer(None).close()
+        except (Trouble, ClusterError) as error:
+            raise ClusterError(
+                f"cannot reach {address.topic} on Kafka at {address.servers}: "
+                f"{masked(error, properties)}"
+            ) from None
+        except SettingError as error:
+            raise SettingError(masked(error, properties)) from None
+        except Exception as error:  # a client refuses a value with any kind of exception
+            if not properties:
+                raise
+            raise SettingError(
+                f"{client} refuses a property: {masked(error, properties)}"
+            ) from None
+        if must_exist and not found:
+            raise ClusterError(f"there is no topic {address.topic} on Kafka at {address.servers}")
+        on_failure.pop_all()
     return cluster
