@@ -13,8 +13,8 @@ from confluent_kafka.schema_registry import SchemaRegistryClient
 from confluent_kafka.schema_registry.error import SchemaRegistryError
 
 from streampca.core.errors import DataError, SettingError
-from streampca.kafka.address import REGISTRY_PREFIX
 from streampca.kafka.client import TIMEOUT_SECONDS, ClusterError, Trouble
+from streampca.kafka.properties import REGISTRY_PREFIX
 from streampca.pipeline.batch import Problems
 
 SCHEMA_NOT_FOUND = 40403
