@@ -25,7 +25,7 @@ def command(
     as_json: bool,
     settings: Settings,
 ) -> None:
-    """Learn every row of FILES: CSV, TSV, JSON lines, Parquet or .npy; - is standard input.
+    """Learn every row of FILES: CSV, TSV, JSON lines, Parquet, .xlsx or .npy; - is standard input.
 
     \b
       streampca fit data.csv --scores out.csv --report out.html --save model.npz

@@ -1,7 +1,6 @@
 """The work of `fit`: one pass to learn, and a second if scores or a report are wanted."""
 
 import logging
-import os
 import shutil
 import tempfile
 from collections.abc import Sequence
@@ -43,6 +42,7 @@ class Fitting(ExitStack):
         )
         self.monitor, self.stats = models.new_monitor(settings), Stats()
         self.selection = models.selection_for(settings, self.monitor)
+        self.selection.color = color
         self.stop = jobs.abort_on_signal()
 
     def run(self) -> tuple[StreamingPCA, Selection, Stats]:
@@ -53,7 +53,7 @@ class Fitting(ExitStack):
             outputs.append(self.enter_context(sinks.open_sink(self.scores, self.selection)))
         if twice:
             self.paths = [
-                path if os.path.isfile(path) else self._spooled(path) for path in self.paths
+                self._spooled(path) if sinks.is_stream(path) else path for path in self.paths
             ]
         sample = self._learn()
         if twice or self.settings.save:

@@ -13,9 +13,11 @@ import click
 from streampca.core import storage
 from streampca.core.errors import DataError, SettingError
 from streampca.files import npy, sinks, sources
+from streampca.files.saving import saving
 from streampca.monitor.monitor import Monitor
 from streampca.pipeline import models, step
 from streampca.pipeline.batch import Batch
+from streampca.pipeline.reasons import Reasons
 from streampca.pipeline.selection import Selection
 from streampca.pipeline.settings import Settings
 from streampca.pipeline.stats import Stats
@@ -45,8 +47,14 @@ def monitor_for(settings: Settings) -> Monitor:
     return monitor
 
 
+def _on_hangup(handler: Callable[[int, object], None]) -> None:
+    """Handles SIGHUP, unless the system has none or `nohup` has asked for it to be ignored."""
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, handler)
+
+
 def stop_on_signal() -> threading.Event:
-    """The first SIGTERM or Ctrl-C asks for a clean stop. A second one does not wait."""
+    """SIGTERM, SIGHUP or Ctrl-C asks for a clean stop. A second SIGTERM or Ctrl-C does not wait."""
     stop = threading.Event()
 
     def ask(number: int, _: object) -> None:
@@ -56,12 +64,14 @@ def stop_on_signal() -> threading.Event:
 
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, ask)
+    _on_hangup(lambda *_: stop.set())  # a closing terminal may send it twice
     return stop
 
 
 def abort_on_signal() -> threading.Event:
     """For a job that is of no use half done: it unwinds, and its outputs never appear."""
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    _on_hangup(lambda number, _: sys.exit(128 + number))
     return threading.Event()
 
 
@@ -82,9 +92,9 @@ def progress(label: str, paths: Sequence[str]) -> Iterator[Callable[[float], Non
         yield advance
 
 
-def open_sink(place: str, selection: Selection) -> AbstractContextManager[step.Sink]:
+def open_sink(place: str, selection: Selection, growing: bool) -> AbstractContextManager[step.Sink]:
     if not is_kafka(place):
-        return sinks.open_sink(place, selection)
+        return (sinks.open_growing_sink if growing else sinks.open_sink)(place, selection)
     from streampca.kafka import address, plain
 
     return plain.open_sink(address.Address.parse(place), selection)
@@ -100,10 +110,15 @@ def read(
     """Starts the model, sets rejects aside and keeps count."""
     file = None if is_kafka(output or "") else output
     rejects = sinks.rejects_path(file, selection.settings.rejects)
-    yield from sinks.setting_aside(step.started(batches, monitor, selection, stats), rejects)
+    reasons = Reasons()
+    for batch in sinks.setting_aside(step.started(batches, monitor, selection, stats), rejects):
+        if not stats.outcomes["emitted"]:
+            reasons.add(batch.rejects)
+        yield batch
     # Input of which nothing at all could be used is an error, not an empty result.
     if stats.outcomes["rejected"] and not stats.outcomes["emitted"]:
-        raise DataError("every record was rejected") if selection.names else selection.no_features()
+        cause = "" if selection.names else f"{selection.no_features()}, and "
+        raise DataError(f"{cause}every record was rejected: {reasons}")
 
 
 @contextmanager
@@ -127,15 +142,17 @@ def stream(
     settings: Settings,
     stats: Stats,
     stop: threading.Event,
+    growing: bool = False,
 ) -> None:
-    """From the source to the sink, in this process."""
+    """From the source to the sink, in this process. A `growing` output is written in place."""
     selection = models.selection_for(settings, monitor)
     stats.follow(monitor)
     with (
         open_source(paths, sink, selection, stats, stop) as batches,
-        open_sink(sink, selection) as opened,
+        open_sink(sink, selection, growing) as opened,
     ):
-        step.pump(read(batches, sink, monitor, selection, stats), monitor, [opened], stats)
+        saved = saving(batches, monitor, settings.save)
+        step.pump(read(saved, sink, monitor, selection, stats), monitor, [opened], stats)
 
 
 def project(

@@ -1,6 +1,8 @@
 """`streampca run`"""
 
+import errno
 import logging
+import os
 from contextlib import ExitStack
 
 import click
@@ -50,10 +52,13 @@ def command(source: str, sink: str, settings: Settings) -> None:
         elif settings.per_key:
             raise SettingError("--per-key needs a Kafka topic as both the source and the sink")
         else:
+            # Outputs are kept as they come if a second run could not simply make them again.
+            growing = bool(settings.save) or not (os.path.isfile(source) or os.path.isdir(source))
             try:
-                jobs.stream([source], sink, monitor, settings, stats, stop)
-            except BrokenPipeError:
-                if not settings.save:
+                jobs.stream([source], sink, monitor, settings, stats, stop, growing)
+            except OSError as error:
+                hung_up = error.errno == errno.EIO and stop.is_set()  # the terminal has gone
+                if not (settings.save and (hung_up or isinstance(error, BrokenPipeError))):
                     raise
                 log.warning("the output was closed early")
             if settings.save and not monitor.pca.n_samples_seen_:

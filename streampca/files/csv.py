@@ -15,6 +15,7 @@ import polars as pl
 
 from streampca.core.errors import DataError
 from streampca.files import dialect as dialects
+from streampca.files.lines import LongLine
 from streampca.files.tables import Table
 from streampca.pipeline.batch import Batch, Problems
 from streampca.pipeline.selection import SAMPLE_RECORDS, Selection
@@ -34,6 +35,13 @@ def read(chunks: Iterable[bytes | None], selection: Selection) -> Iterator[Batch
         if chunk is None:
             yield None
             continue
+        if isinstance(chunk, LongLine):
+            lines_before = (parser.line if parser else 0) + waiting.count(b"\n")
+            yield chunk.rejected(lines_before + 1, len(selection.names))
+            if parser and not waiting:
+                parser.line += 1
+                continue
+            chunk = b"\n"  # which keeps the count of lines
         waiting += chunk
         if parser is None:
             dialect = dialects.sniff(waiting, selection.settings, selection.missing_words)

@@ -16,11 +16,15 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
+import numpy as np
+
 from streampca.core.errors import DataError, SettingError
+from streampca.pipeline.batch import Batch, Reject
 from streampca.pipeline.selection import GATHER_SECONDS, SAMPLE_RECORDS
 
 CHUNK_BYTES = 2**22
 MAX_LINE_BYTES = 2**26
+KEPT_BYTES = 1000  # of a line that is longer than that
 IDLE_SECONDS = 0.2
 GATHER_LINES = SAMPLE_RECORDS + 100  # with room for a title and a header
 
@@ -47,6 +51,14 @@ UNPACKERS: dict[str, Callable[[Any], Any]] = {
     ".zst": _unzstd,
 }
 DAMAGED = (EOFError, OSError, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
+
+
+class LongLine(bytes):
+    """A chunk that stands for one line over the limit, and holds only its start."""
+
+    def rejected(self, line: int, width: int) -> Batch:
+        reason = f"the line is longer than the limit of {MAX_LINE_BYTES >> 20} MiB"
+        return Batch(np.empty((0, width)), None, rejects=[Reject(line, reason, bytes(self))])
 
 
 class Lines:
@@ -116,16 +128,21 @@ class Lines:
         file = open(source, "rb", buffering=0)  # noqa: SIM115  (the thread closes it)
         threading.Thread(target=self._read, args=[file], daemon=True).start()
         rest = b""
+        skipping = False  # through what is left of a long line
         for block in _as_utf8(self._gather(), self.encoding):
+            end = block.find(b"\n")
+            if not skipping and len(rest) + (len(block) if end < 0 else end) > MAX_LINE_BYTES:
+                yield LongLine((rest or block)[:KEPT_BYTES])
+                rest = b""
+                skipping = True
+            if skipping:
+                skipping = end < 0
+                block = b"" if skipping else block[end + 1 :]
             if cut := block.rfind(b"\n") + 1:
                 yield b"".join([rest, memoryview(block)[:cut]])
                 rest = block[cut:]
             else:
                 rest += block
-                if len(rest) > MAX_LINE_BYTES:
-                    raise DataError(
-                        f"a line is longer than the limit of {MAX_LINE_BYTES >> 20} MiB"
-                    )
                 yield None
         if self._ended and (rest := rest.removesuffix(b"\x1a")):
             yield rest + b"\n"

@@ -1,5 +1,6 @@
 """Reads a table of numbers from `.npy`, and writes scores to one."""
 
+import os
 from collections.abc import Callable, Iterator
 from functools import partial
 from tokenize import TokenError
@@ -69,6 +70,9 @@ class Writer:
     def append(self, scores: Array) -> None:
         self.file.write(np.ascontiguousarray(scores).data)
         self.shape = self.shape[0] + len(scores), scores.shape[1]
+        self.file.seek(0)
+        self._header()  # so that the file can be read at any moment
+        self.file.seek(0, os.SEEK_END)
 
     def _header(self) -> None:
         """numpy pads it to 128 bytes, so that it keeps its length when the shape is filled in."""
@@ -79,5 +83,4 @@ class Writer:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.file.seek(0)
-        self._header()
+        self.file.flush()

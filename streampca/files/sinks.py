@@ -1,12 +1,16 @@
-"""Outputs and rejects to files and standard streams. A file appears whole or not at all."""
+"""Outputs and rejects to files and standard streams.
+
+A file appears whole or not at all, unless it is a growing one, which is written in place.
+"""
 
 import gzip
 import logging
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import IO, Any
 
@@ -26,7 +30,7 @@ from streampca.pipeline.step import Sink
 log = logging.getLogger("streampca")
 
 
-def _is_stream(path: str) -> bool:
+def is_stream(path: str) -> bool:
     """Standard output, a pipe or a device."""
     is_stored = os.path.isfile(path) or os.path.isdir(path)
     return path == "-" or (os.path.exists(path) and not is_stored)
@@ -41,7 +45,7 @@ def check_outputs(inputs: Iterable[str | None], outputs: Iterable[str | None]) -
 
     taken = {identity(path): "an input" for path in inputs if path}
     for path in outputs:
-        if not path or _is_stream(path):
+        if not path or is_stream(path):
             continue
         if use := taken.get(identity(path)):
             raise SettingError(f"{path} is already {use}: choose another name for the output")
@@ -81,30 +85,58 @@ def output_format(path: str, settings: Settings) -> str:
     return settings.output_format or format_of(path) or "jsonl"
 
 
-@contextmanager
-def open_file(path: str, kind: str) -> Iterator[IO[bytes]]:
+def _check_name(path: str, kind: str) -> None:
     packing = Path(path).suffix.lower()
     if packing in UNPACKERS and (packing != ".gz" or kind in ("parquet", "npy")):
         raise SettingError(f"{path}: only text outputs can be compressed, and only as .gz")
     if kind == "npy" and path == "-":
         raise SettingError("npy must be written to a file, not a pipe")
+
+
+@contextmanager
+def open_file(path: str, kind: str, in_place: bool = False) -> Iterator[IO[bytes]]:
+    _check_name(path, kind)
     with ExitStack() as stack:
-        file: Any = sys.stdout.buffer if path == "-" else stack.enter_context(atomic(path))
-        if packing == ".gz":
+        file: Any = sys.stdout.buffer
+        if path != "-":
+            file = stack.enter_context(writing(path) if in_place else atomic(path))
+        if path.lower().endswith(".gz"):
             file = stack.enter_context(gzip.GzipFile("", "wb", 1, file))
         yield file
 
 
 @contextmanager
-def open_sink(path: str, selection: Selection) -> Iterator[Sink]:
+def open_sink(path: str, selection: Selection, in_place: bool = False) -> Iterator[Sink]:
     kind = output_format(path, selection.settings)
-    with open_file(path, kind) as file:
+    with open_file(path, kind, in_place) as file:
         if kind == "jsonl":
             yield _JsonLines(file, selection)
             return
         with _writer(file, kind, selection) as writer:
             yield (sink := _OneWidth(writer))
             sink.drain()
+
+
+class _Deferred:
+    """A sink that is opened by its first output."""
+
+    def __init__(self, opener: Callable[[], Sink]) -> None:
+        self.opened = cache(opener)
+
+    def write(self, batch: Batch, result: Scores) -> None:
+        self.opened().write(batch, result)
+
+
+@contextmanager
+def open_growing_sink(path: str, selection: Selection) -> Iterator[Sink]:
+    """A sink whose outputs outlive a killed run. An older file stays until the first of them."""
+    kind = output_format(path, selection.settings)
+    _check_name(path, kind)
+    in_place = kind != "parquet"  # which cannot be read until its footer is written
+    with ExitStack() as stack:
+        sink = _Deferred(lambda: stack.enter_context(open_sink(path, selection, in_place)))
+        yield sink
+        sink.opened()  # a run without outputs leaves an empty file
 
 
 def _writer(file: IO[bytes], kind: str, selection: Selection) -> Any:
@@ -117,7 +149,7 @@ def _writer(file: IO[bytes], kind: str, selection: Selection) -> Any:
 
 def rejects_path(output: str | None, given: str | None) -> str | None:
     """Beside an output file, unless given. None is standard error."""
-    return given or (f"{output}.rejected.jsonl" if output and not _is_stream(output) else None)
+    return given or (f"{output}.rejected.jsonl" if output and not is_stream(output) else None)
 
 
 def setting_aside(batches: Iterable[Batch], path: str | None) -> Iterator[Batch]:

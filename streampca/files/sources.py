@@ -10,7 +10,7 @@ from pathlib import Path
 from streampca.core.errors import DataError, SettingError
 from streampca.files import npy
 from streampca.files.ahead import ahead
-from streampca.files.lines import UNPACKERS, Lines
+from streampca.files.lines import UNPACKERS, Lines, LongLine
 from streampca.pipeline.batch import Batch
 from streampca.pipeline.decode import RAW, Decoder
 from streampca.pipeline.selection import SAMPLE_RECORDS, Selection
@@ -102,6 +102,10 @@ def json_lines(chunks: Iterable[bytes | None], selection: Selection) -> Iterator
     for chunk in chunks:
         if chunk is None:
             yield None
+            continue
+        if isinstance(chunk, LongLine):
+            line += 1
+            yield chunk.rejected(line, len(selection.names))
             continue
         values = [value if value.strip() else None for value in chunk.split(b"\n")[:-1]]
         if not line and ONE_DOCUMENT.match(chunk):

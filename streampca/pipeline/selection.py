@@ -53,6 +53,7 @@ class Selection:
     width: int | None = None  # of a saved model whose features have no names
     holes: bool = True  # whether the model takes them
     passed_over: dict[str, str] = field(default_factory=dict)  # each with its reason
+    color: str | None = None  # the field that colours a report, and so is no feature
 
     def __post_init__(self) -> None:
         given = [value.strip() for value in self.settings.missing_value]
@@ -71,7 +72,9 @@ class Selection:
             if wanted and census.keys().isdisjoint(wanted):
                 raise _absent("--features", wanted[0], census)
             ignored.update(_expand(self.settings.ignore, census, "--ignore", complete))
-            automatic = [name for name, found in census.items() if not _reason(name, found)]
+            automatic = [
+                n for n, found in census.items() if not _reason(n, found) and n != self.color
+            ]
             names = [name for name in wanted or automatic if name not in ignored]
             if self.width and len(names) != self.width:
                 raise DataError(

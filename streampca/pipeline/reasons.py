@@ -1,0 +1,31 @@
+"""The commonest reasons for which records were rejected."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+
+from streampca.pipeline.batch import Reject
+
+MAX_KINDS = 1000
+SHOWN_KINDS = 3
+# A quoted value or a number, which differs from one record to the next.
+PARTICULARS = re.compile(r"(?<=: )'.*'|(?<!\w)\d+")
+
+
+class Reasons:
+    """Counts rejects by the kind of their reason, and keeps the first reason of each kind."""
+
+    def __init__(self) -> None:
+        self._counts = Counter[str]()
+        self._examples: dict[str, str] = {}
+
+    def add(self, rejects: Iterable[Reject]) -> None:
+        for reason, count in Counter(reject.reason for reject in rejects).items():
+            kind = PARTICULARS.sub("", reason)
+            if kind in self._counts or len(self._counts) < MAX_KINDS:
+                self._counts[kind] += count
+                self._examples.setdefault(kind, reason)
+
+    def __str__(self) -> str:
+        commonest = self._counts.most_common(SHOWN_KINDS)
+        return "; ".join(f"{self._examples[kind]} ({count:,} like it)" for kind, count in commonest)
