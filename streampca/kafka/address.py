@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from streampca.core.errors import SettingError
 from streampca.kafka.client import DEFAULTS, Cluster, ClusterError, Trouble
-from streampca.kafka.properties import REGISTRY_PREFIX, canonical, masked, place_of
+from streampca.kafka.properties import Properties, canonical, is_for_registry, masked, place_of
 from streampca.kafka.properties import read_properties as read_properties
 
 TOPIC = re.compile(r"[A-Za-z0-9._-]{1,249}")
@@ -42,7 +42,7 @@ def connect(servers: str, client: str, properties: Mapping[str, str]) -> Cluster
     own = {
         name: value
         for name, value in properties.items()
-        if not name.startswith(REGISTRY_PREFIX) and canonical(name) not in BOOTSTRAP
+        if not is_for_registry(name) and canonical(name) not in BOOTSTRAP
     }
     cluster: Cluster = import_module(f"streampca.kafka.{MODULES[client]}").Cluster(
         servers, DEFAULTS | own
@@ -85,4 +85,6 @@ def reach(
         if must_exist and not found:
             raise ClusterError(f"there is no topic {address.topic} on Kafka at {address.servers}")
         on_failure.pop_all()
+    if must_exist and isinstance(properties, Properties):
+        properties.reads_from(address.topic)
     return cluster

@@ -6,8 +6,8 @@ from typing import Any
 
 import msgspec
 
-from streampca.core.errors import SettingError
 from streampca.kafka.client import Messages
+from streampca.kafka.values import NEEDS_REGISTRY, ValueReader, without_schema_header
 from streampca.monitor.watch import Scores
 from streampca.pipeline import encode
 from streampca.pipeline.batch import Batch, Problems, Records, Reject
@@ -28,13 +28,9 @@ def _header_bytes(headers: Any) -> int:
 
 class RecordDecoder:
     def __init__(self, selection: Selection, properties: Mapping[str, str]) -> None:
-        self.selection, self._decoder, self._registry = selection, Decoder(selection), None
-        if url := selection.settings.schema_registry:
-            try:
-                from streampca.kafka.registry import Registry
-            except ImportError:
-                raise SettingError("--schema-registry needs streampca's avro extra") from None
-            self._registry = Registry(url, properties)
+        self.selection = selection
+        self._decoder = Decoder(selection)
+        self._reader = ValueReader(selection.settings, properties)
 
     def _plain(self, records: Records) -> tuple[list[bytes | None], Problems]:
         values, problems = records.values, Problems()
@@ -45,17 +41,25 @@ class RecordDecoder:
                         f"it has {len(value):,} bytes; the limit is {MAX_VALUE_BYTES:,}"
                     )
             values = [None if place in problems else value for place, value in enumerate(values)]
-        return self._registry.as_json(values, problems) if self._registry else values, problems
+        return self._reader.as_json(values, records.headers, problems), problems
 
     def settle(self, records: Records) -> None:
+        self._reader.check_first(records)
         self._decoder.settle(self._plain(records)[0])
 
     def decode(self, records: Records) -> Batch:
         batch = self._decoder.decode(*self._plain(records))
         batch = batch.without(_too_large(batch, records), lambda place: b"")
-        batch.rejects = [r._replace(record=records.values[r.place] or b"") for r in batch.rejects]
-        batch.envelopes = records if batch.kept is None else records[batch.kept.tolist()]
+        batch.rejects = [self._as_received(reject, records) for reject in batch.rejects]
+        kept = records if batch.kept is None else records[batch.kept.tolist()]
+        batch.envelopes = without_schema_header(kept)
         return batch
+
+    def _as_received(self, reject: Reject, records: Records) -> Reject:
+        value = records.values[reject.place]
+        if self._reader.lacks_registry(value, records.headers[reject.place]):
+            reject = reject._replace(reason=f"it is {NEEDS_REGISTRY}")
+        return reject._replace(record=value or b"")
 
 
 def _too_large(batch: Batch, records: Records) -> Problems:

@@ -14,6 +14,7 @@ from streampca.core.errors import SettingError
 from streampca.pipeline.settings import Settings
 
 REGISTRY_PREFIX = "schema.registry."
+SUBJECT = f"{REGISTRY_PREFIX}subject"
 # Exactly-once delivery rests on these.
 FIXED = {"group.id", "group.protocol", "transactional.id", "enable.auto.commit", "isolation.level"}
 FIXED |= {"auto.offset.reset", "partition.assignment.strategy", "enable.idempotence", "acks"}
@@ -43,6 +44,11 @@ class Properties(dict[str, str]):
             raise SettingError(f"{known} ({place}) must be one of {', '.join(PROTOCOLS)}")
         self[name] = value.strip()
         self.places[name] = place
+
+    def reads_from(self, topic: str) -> None:
+        """Registry lookups name the subject of this topic's values, unless another was given."""
+        if SUBJECT not in self:
+            self.add(SUBJECT, f"{topic}-value", "the source topic")
 
 
 def canonical(name: str) -> str:
@@ -76,6 +82,19 @@ def _file_entries(path: str) -> Iterator[tuple[str, str, str]]:
         raise SettingError(
             f"line {line} of {path} has a malformed \\u escape: write a backslash as \\\\"
         ) from None
+
+
+def is_for_registry(name: str) -> bool:
+    """Java's clients take the registry's credentials without the prefix."""
+    return name.startswith((REGISTRY_PREFIX, "basic.auth.", "bearer.auth."))
+
+
+def registry_properties(properties: Mapping[str, str]) -> Properties:
+    """Those of the registry's client, without the prefix."""
+    own = Properties()
+    for name in filter(is_for_registry, properties):
+        own.add(name.removeprefix(REGISTRY_PREFIX), properties[name], place_of(name, properties))
+    return own
 
 
 def place_of(name: str, properties: Mapping[str, str]) -> str:

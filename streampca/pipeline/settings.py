@@ -129,7 +129,11 @@ class Settings:
         "kafka", int, "With --per-key, the most monitors in a partition. Default: 1000.", 1000
     )
     schema_registry: str | None = _setting(
-        "kafka", str, "The URL of a registry, for Avro and JSON Schema records."
+        "kafka", str, "The URL of a registry, for Avro, Protobuf and JSON Schema records."
+    )
+    proto: str | None = _setting("kafka", str, "A descriptor set, for Protobuf records.")
+    proto_message: str | None = _setting(
+        "kafka", str, "With --proto, the records' message. Default: the only outermost one."
     )
     accept_gaps: bool = _setting(
         "kafka", bool, "Go on although input or offsets have expired or been moved.", False
