@@ -1,13 +1,16 @@
 """The read-only HTTP server: the live page, `/metrics`, `/healthz` and `/readyz`."""
 
+import io
 import ipaddress
 import logging
 import mimetypes
 import socket
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 from urllib.parse import urlsplit
@@ -33,13 +36,45 @@ POLICY = (
 )
 
 
+MAX_CONNECTIONS = 32
+MAX_REQUEST_BYTES = 2**16
+# While every place is taken, a connection older than this makes way for a new one.
+GRACE_SECONDS = 0.25
+
+_page = cache(asset)  # one copy of the chart library serves all readers
+
+
 class _Server(ThreadingHTTPServer):
+    """Has a thread for each connection, up to a limit. Slow clients cannot keep a probe out."""
+
+    request_queue_size = 512
+
     def __init__(self, host: str, port: int, stats: Stats) -> None:
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         super().__init__((host, port), _Handler)
         self.stats, self.registry = stats, CollectorRegistry()
         self.registry.register(PipelineCollector(stats))
         ProcessCollector(registry=self.registry)
+        self._accepted: dict[socket.socket, float] = {}  # the open connections, oldest first
+        self._changed = threading.Condition()
+
+    def process_request(self, request: Any, client_address: Any) -> None:
+        with self._changed:
+            while len(self._accepted) >= MAX_CONNECTIONS:
+                oldest, since = next(iter(self._accepted.items()))
+                grace = since + GRACE_SECONDS - time.monotonic()
+                if grace <= 0:
+                    with suppress(OSError):
+                        oldest.shutdown(socket.SHUT_RDWR)  # which ends its thread
+                self._changed.wait(grace if grace > 0 else None)
+            self._accepted[request] = time.monotonic()
+        super().process_request(request, client_address)
+
+    def shutdown_request(self, request: Any) -> None:
+        with self._changed:
+            self._accepted.pop(request, None)
+            self._changed.notify()
+        super().shutdown_request(request)
 
     def handle_error(self, *_: Any) -> None:
         if not isinstance(error := sys.exception(), OSError):  # a reader that leaves is no news
@@ -60,6 +95,22 @@ class _Handler(BaseHTTPRequestHandler):
     server: _Server
     timeout = 10
 
+    def handle(self) -> None:
+        """Reads the request's head first, as the base class would hold megabytes of it."""
+        head = bytearray()
+        while line := self.rfile.readline(MAX_REQUEST_BYTES - len(head)):
+            head += line
+            if line in (b"\r\n", b"\n"):
+                self.rfile.close()
+                self.rfile = io.BytesIO(head)
+                self.handle_one_request()
+                return
+        if len(head) == MAX_REQUEST_BYTES:
+            self.wfile.write(b"HTTP/1.0 431 Request Header Fields Too Large\r\n\r\n")
+
+    def do_HEAD(self) -> None:
+        self.do_GET()
+
     def do_GET(self) -> None:
         status, kind, body = self._answer(urlsplit(self.path).path, self.server.stats)
         self.send_response(status)
@@ -68,7 +119,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("Content-Security-Policy", POLICY)
         self.send_header("X-Content-Type-Options", "nosniff")
         self.end_headers()
-        self.wfile.write(body)
+        if self.command == "GET":
+            self.wfile.write(body)
 
     def _answer(self, path: str, stats: Stats) -> tuple[int, str, bytes]:
         # Otherwise any web page could read a loopback server, by pointing a name of its own at it.
@@ -87,7 +139,7 @@ class _Handler(BaseHTTPRequestHandler):
                 _text(200, "ok") if stats.ready or path == "/healthz" else _text(503, "not ready")
             )
         if path in PAGES:
-            return 200, f"{mimetypes.guess_type(PAGES[path])[0]}; charset=utf-8", asset(PAGES[path])
+            return 200, f"{mimetypes.guess_type(PAGES[path])[0]}; charset=utf-8", _page(PAGES[path])
         return _text(404, "not found")
 
     def log_message(self, *_: Any, **__: Any) -> None:
