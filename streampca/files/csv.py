@@ -6,8 +6,9 @@ import logging
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
-from itertools import chain
+from itertools import chain, product
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ import polars as pl
 from streampca.core.errors import DataError
 from streampca.files import dialect as dialects
 from streampca.files.lines import LongLine
+from streampca.files.numbers import looks_numeric
 from streampca.files.tables import Table
 from streampca.pipeline.batch import Batch, Problems
 from streampca.pipeline.selection import SAMPLE_RECORDS, Selection
@@ -25,11 +27,32 @@ log = logging.getLogger("streampca")
 # A quote that is still open after this many lines was never meant to be one.
 MAX_RECORD_LINES = 1000
 MAX_HEAD_BYTES = 2**26
-TOTAL = re.compile(r"\s*(grand )?(totals?|sum)\s*:?\s*", re.IGNORECASE)
+SUMMARY = re.compile(
+    r"\s*(?:(grand total|totals?|sum|mean|average|avg|median|deviation|std\.? ?(?:dev\.?)?"
+    r"|standard deviation|minimum|maximum)|min|max|count)\s*:?\s*",
+    re.IGNORECASE,
+)
 UNFINISHED = "a quote is never closed"
 
 
-def read(chunks: Iterable[bytes | None], selection: Selection) -> Iterator[Batch | None]:
+def in_utf8(chunks: Iterable[bytes | None]) -> Iterator[bytes | None]:
+    """The chunks as UTF-8. A file whose first lines are not UTF-8 is in Windows' code page."""
+    is_utf8 = None
+    for chunk in chunks:
+        if chunk and not isinstance(chunk, LongLine):
+            if is_utf8 is None:
+                is_utf8 = _is_text([dialects.first_lines(chunk).decode(errors="surrogateescape")])
+                if not is_utf8:
+                    log.warning("the text is read as cp1252: if it is not, give --encoding")
+            if not is_utf8:
+                chunk = chunk.decode("cp1252", "surrogateescape").encode(errors="surrogateescape")
+        yield chunk
+
+
+def read(
+    chunks: Iterable[bytes | None], selection: Selection, separator: str | None = None
+) -> Iterator[Batch | None]:
+    settings = replace(selection.settings, separator=separator or selection.settings.separator)
     parser, waiting = None, b""
     for chunk in chunks:
         if chunk is None:
@@ -44,7 +67,7 @@ def read(chunks: Iterable[bytes | None], selection: Selection) -> Iterator[Batch
             chunk = b"\n"  # which keeps the count of lines
         waiting += chunk
         if parser is None:
-            dialect = dialects.sniff(waiting, selection.settings, selection.missing_words)
+            dialect = dialects.sniff(waiting, settings, selection.missing_words)
             if dialect is None:
                 if waiting.count(b"\n") > dialects.SAMPLE_ROWS or len(waiting) > MAX_HEAD_BYTES:
                     break
@@ -79,6 +102,8 @@ class _Parser:
         self.typed = self.text | dict.fromkeys(self.table.features, pl.Float64())
         if title := dialect.title:
             log.info(f"passed over {len(title)} line(s) above the table: {title[0][:60]}")
+        if dialect.has_header and all(map(looks_numeric, dialect.names)):
+            log.info("the first row's numbers are taken as names (--no-header learns them)")
         if not dialect.has_header:
             log.info("no header: the columns are x0, x1... (--header takes the first row as one)")
 
@@ -86,8 +111,8 @@ class _Parser:
         """A batch whose rejects carry line numbers, and the start of any unfinished record."""
         regular = self._whole_chunk(chunk) or self._mended(chunk)
         frame, problems, starts = regular or self._by_record(chunk, last)
-        if (total := self._total_row(frame, problems)) is not None:
-            problems[total] = "it is labelled as the table's total"
+        for row in self._summary_rows(frame, problems):
+            problems[row] = "it is labelled as a total or another summary of the table"
         lines = cache(lambda: chunk.split(b"\n"))
 
         def record(row: int) -> bytes:
@@ -127,19 +152,36 @@ class _Parser:
             parsed.problems.update({odd[row]: why for row, why in apart.problems.items()})
         return parsed
 
-    def _total_row(self, frame: pl.DataFrame, problems: Problems) -> int | None:
-        """The last row, if it is the only one with such a label."""
-        last = next((row for row in reversed(range(frame.height)) if row not in problems), 0)
-        for name in self.table.carried[:3] if last else ():
-            label = frame[name][last]
-            if TOTAL.fullmatch(label or "") and (frame[name] == label).sum() == 1:
-                return last
-        return None
+    def _summary_rows(self, frame: pl.DataFrame, problems: Problems) -> Iterator[int]:
+        """The rows at either end that are the only ones with a label such as Total or Mean."""
+        rows = range(frame.height)
+        for name, order in product(self.table.carried[:3], (rows, rows[::-1])):
+            labels = frame[name]
+            found: dict[int, str | None] = {}
+            for row in (row for row in order if row not in problems):
+                match = SUMMARY.fullmatch(labels[row] or "")
+                if not match or (labels == labels[row]).sum() > 1:
+                    # A lone Max may be a person.
+                    yield from found if len(found) > 1 or any(found.values()) else ()
+                    break
+                found[row] = match[1]
 
     def _regular(
         self, chunk: bytes, schema: dict[str, pl.DataType], comma: bool = False
     ) -> pl.DataFrame | None:
-        """One row for each line, each of full width; or None."""
+        """One row for each line, if all are of full width or all lack the last names; or None."""
+        frame = self._of_width(chunk, schema, comma)
+        if frame is None and self.dialect.required < self.dialect.used:
+            names = list(schema)
+            filled = {name: schema[name] for name in names[: self.dialect.required]}
+            if (frame := self._of_width(chunk, filled, comma)) is not None:
+                empty = (pl.lit(None, schema[name]).alias(name) for name in names[len(filled) :])
+                return frame.with_columns(empty)
+        return frame
+
+    def _of_width(
+        self, chunk: bytes, schema: dict[str, pl.DataType], comma: bool
+    ) -> pl.DataFrame | None:
         separator, quoted = self.dialect.separator, b'"' in chunk
         if separator == " " and (single := _single_spaced(chunk)) != chunk:
             if quoted:
@@ -182,9 +224,9 @@ class _Parser:
             if problem is UNFINISHED and not last and len(lines) - start < MAX_RECORD_LINES:
                 break
             blank = not any(map(str.strip, cells))
-            ragged = len(cells) < self.dialect.used or any(map(str.strip, cells[width:]))
+            ragged = len(cells) < self.dialect.required or any(map(str.strip, cells[width:]))
             if ragged and not (problem or blank):
-                problem = f"it has {len(cells)} fields, not {self.dialect.used}"
+                problem = f"it has {len(cells)} fields, not {self.dialect.required}"
             if not problem and not plain and not _is_text(cells):
                 problem = "it is not UTF-8 text: if the file has another encoding, give --encoding"
             if problem or blank:

@@ -12,7 +12,8 @@ from streampca.core.errors import DataError
 from streampca.core.rows import Array, spans
 from streampca.monitor.watch import Scores
 from streampca.pipeline.batch import Batch, screened
-from streampca.pipeline.selection import SAMPLE_RECORDS, Census, Selection, unnamed
+from streampca.pipeline.census import of_vector
+from streampca.pipeline.selection import SAMPLE_RECORDS, Selection, unnamed
 
 BATCH_VALUES = 2**20
 
@@ -44,7 +45,7 @@ def _columns(width: int, selection: Selection) -> slice | list[int]:
     """Features named x0, x1... are picked out. A model with other names takes all, in order."""
     places = {name: column for column, name in enumerate(unnamed(width))}
     if len(selection.names) != width:
-        selection.settle(dict.fromkeys(places, Census(1, 0)))
+        selection.settle(of_vector(list(places)))
     names = selection.names
     if set(names) <= set(places) and names != list(places):
         return [places[name] for name in names]

@@ -1,10 +1,11 @@
 """Numbers as people write them: 1234.5, 1234,5, 1,234.5, 1.234,5, 1 234,5.
 
 Most say for themselves which mark is the decimal one. For the rest, such as 1,234, the file's other
-numbers decide, or `--decimal` does.
+numbers decide, or `--decimal` does. A column may keep a unit beside each: 10.4 ms, 19%, $5.
 """
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 
 import numpy as np
@@ -27,11 +28,44 @@ SPACE_GROUPED = _grouped(SPACES, "[.,]")
 _ANY = re.compile(f"{POINT}|{COMMA}|{POINT_GROUPED}|{COMMA_GROUPED}|{SPACE_GROUPED}")
 _EITHER = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 ACCOUNTING = r"^(?:\(([0-9].*)\)|([0-9].*)-)$"  # (12.5) and 12.5- are negative
+CURRENCY = "[$\u00a3\u00a5\u20ac]"
+UNIT = rf"{CURRENCY}|[%\u2030]\w*|\u00b0 ?[CFK]?|[\u2103\u2109]|[^\W\d_]{{1,6}}[23]?(?:/\w{{1,4}})?"
+AMOUNT = r"[-+\u2212.,\d](?:[\d.,eE+\s-]*\d)?"
+WITH_UNIT = re.compile(rf"[-+]?({CURRENCY})\s?({AMOUNT})|({AMOUNT})\s?({UNIT})")
 AMBIGUOUS = "could have a decimal comma or a thousands one: give --decimal , or --decimal ."
 
 
 def looks_numeric(cell: str) -> bool:
     return bool(_ANY.fullmatch(cell.strip().strip("()-\u2212")))
+
+
+def unit_of(cell: str) -> str | None:
+    """The unit or currency sign of a cell that is a number with one."""
+    found = WITH_UNIT.fullmatch(cell.strip()) if len(cell) < 50 else None
+    return found[1] or found[4] if found and looks_numeric(found[2] or found[3]) else None
+
+
+def usual_unit(cells: pl.Series) -> str | None:
+    """The unit that nearly all of these cells have, if there is one."""
+    units = Counter(map(unit_of, cells.gather_every(len(cells) // 50 + 1)))
+    for unit, count in units.most_common(1):
+        # Codes such as 12A and 14B have letters that vary, while a few cells may be faulty.
+        if count >= 0.9 * (units.total() - units[None]):
+            return unit
+    return None
+
+
+def without_unit(cells: pl.Series, unit: str) -> pl.Series:
+    """The cells less that unit. One with another unit stays as it is, and so is no number."""
+    sign = pl.escape_regex(unit)
+    bare = cells.str.replace(rf"([0-9])\s?{sign}\s*$", "${1}")
+    return bare.str.replace(rf"{sign}\s?", "") if re.fullmatch(CURRENCY, unit) else bare
+
+
+def roughly(cell: str) -> float:
+    """The size of a cell's number, before its column's marks are known; 0 if it has none."""
+    found = re.search(POINT, cell.replace(",", "."))
+    return min(max(float(found[0]), -1e100), 1e100) if found else 0.0
 
 
 def is_ambiguous(cell: str) -> bool:

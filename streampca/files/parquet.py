@@ -1,12 +1,17 @@
 """Reads Parquet in batches. A struct's fields are named by path, and a vector's values by index."""
 
+import re
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing
+from contextlib import closing, contextmanager
 from functools import partial
+from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import msgspec
 import polars as pl
+import pyarrow
+import pyarrow.parquet
 
 from streampca.core.errors import DataError
 from streampca.files.ahead import ahead
@@ -18,37 +23,101 @@ BATCH_VALUES = 2**20
 
 
 def read(path: str, selection: Selection, advance: Callable[[float], None]) -> Iterator[Batch]:
-    import pyarrow
-    import pyarrow.parquet
-
-    try:
-        with ExitStack() as stack:
-            stream = stack.enter_context(pyarrow.OSFile(path))
-            file = pyarrow.parquet.ParquetFile(stream, buffer_size=2**13, pre_buffer=False)
-            nested = [field.name for field in file.schema_arrow if field.type.num_fields]
-            first = next(_parts(file, nested, 100), pl.DataFrame()) if nested else pl.DataFrame()
-            lengths = _vector_lengths(_unnested(first))
+    """Reads a file, or a folder of them as one table."""
+    paths = _files(Path(path))
+    table = None
+    done = 0
+    with _naming_damage("it"):
+        lengths = _vector_lengths(paths)
+    for index, part in enumerate(paths):
+        partition = _partition(part.relative_to(path))
+        subject = "it" if part == Path(path) else str(part.relative_to(path))
+        with _naming_damage(subject), _opened(part) as file:
             width = max(file.metadata.num_columns + sum(lengths.values()), 1)
-            parts = ahead(_parts(file, None, max(BATCH_VALUES // width, SAMPLE_RECORDS)))
-            table, done = None, 0
-            for source in stack.enter_context(closing(parts)):
-                frame, problems = _unnested(source), Problems()
-                frame = _spread(frame, lengths, problems) if lengths else frame
-                table = table or Table(frame, selection)
-                batch = table.batch(frame, problems, partial(_record, source))
-                batch.number_from(done + 1)
-                done += frame.height
-                advance(done / file.metadata.num_rows)
-                yield batch
+            rows = max(BATCH_VALUES // width, SAMPLE_RECORDS)
+            start = done
+            with closing(ahead(_frames(file, None, rows))) as frames:
+                for source in frames:
+                    problems = Problems()
+                    frame = _unnested(source)
+                    frame = _spread(frame, lengths, problems) if lengths else frame
+                    frame = (
+                        frame.with_columns(
+                            pl.lit(value, pl.Categorical).alias(name)
+                            for name, value in partition.items()
+                            if name not in frame.columns
+                        )
+                        if partition
+                        else frame
+                    )
+                    if not table or (done == start and frame.columns != table.columns):
+                        table = Table(frame, selection)
+                    batch = table.batch(frame, problems, partial(_record, source))
+                    batch.number_from(done + 1)
+                    done += frame.height
+                    advance((index + (done - start) / file.metadata.num_rows) / len(paths))
+                    yield batch
+
+
+def _files(path: Path) -> list[Path]:
+    """A folder's files, with day=2 before day=10. Names such as _SUCCESS and .crc hold no rows."""
+    if not path.is_dir():
+        return [path]
+    files = [
+        file
+        for file in path.rglob("*")
+        if file.is_file()
+        and file.suffix.lower() in (".parquet", ".pq", ".parq", "")
+        and not any(part[0] in "._" for part in file.relative_to(path).parts)
+    ]
+    if not files:
+        raise DataError("the folder holds no Parquet file: name the files to read")
+    return sorted(files, key=lambda file: re.sub(r"\d+", lambda n: n[0].zfill(20), str(file)))
+
+
+def _partition(file: Path) -> dict[str, str]:
+    """The columns that a file's folders stand for, as in site=north/day=2."""
+    pairs = (folder.partition("=") for folder in file.parts[:-1])
+    return {unquote(name): unquote(value) for name, equals, value in pairs if equals}
+
+
+@contextmanager
+def _naming_damage(subject: str) -> Iterator[None]:
+    try:
+        yield
     except (pyarrow.ArrowException, pl.exceptions.PanicException, OSError, UnicodeError) as error:
-        raise DataError(f"it is damaged, or not Parquet: {' '.join(str(error).split())}") from None
+        cause = " ".join(str(error).split())
+        raise DataError(f"{subject} is damaged, or not Parquet: {cause}") from None
 
 
-def _parts(file: Any, columns: list[str] | None, rows: int) -> Iterator[pl.DataFrame]:
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    with pyarrow.OSFile(str(path)) as stream:
+        yield pyarrow.parquet.ParquetFile(stream, buffer_size=2**13, pre_buffer=False)
+
+
+def _frames(file: Any, columns: list[str] | None, rows: int) -> Iterator[pl.DataFrame]:
     for part in file.iter_batches(rows, columns=columns):
         # polars takes it on trust that text is UTF-8, and metadata too, which may be any bytes.
         part.validate(full=True)
+        if "decimal256" in str(part.schema.types):
+            part = part.cast(pyarrow.schema(map(_narrowed, part.schema)))
         yield pl.DataFrame(part.replace_schema_metadata())
+
+
+def _narrowed(field: Any) -> Any:
+    """The field with no 256-bit decimal in it, since polars has none."""
+    kind = field.type
+    if pyarrow.types.is_decimal256(kind):
+        fits = kind.precision <= 38
+        kind = pyarrow.decimal128(kind.precision, kind.scale) if fits else pyarrow.float64()
+    elif pyarrow.types.is_struct(kind):
+        kind = pyarrow.struct(map(_narrowed, kind))
+    elif pyarrow.types.is_map(kind):
+        kind = pyarrow.map_(_narrowed(kind.key_field), _narrowed(kind.item_field))
+    elif kind.num_fields:
+        kind = pyarrow.large_list(_narrowed(kind.value_field))
+    return field.with_type(kind)
 
 
 def _record(frame: pl.DataFrame, row: int) -> bytes:
@@ -61,14 +130,27 @@ def _unnested(frame: pl.DataFrame) -> pl.DataFrame:
     return frame
 
 
-def _vector_lengths(frame: pl.DataFrame) -> dict[str, int]:
-    """The usual length of each column that holds lists of numbers."""
-    lengths = {}
-    for name, kind in frame.schema.items():
-        if isinstance(kind, pl.List | pl.Array) and kind.inner.is_numeric():
-            usual = frame[name].cast(pl.List(kind.inner)).list.len().drop_nulls().mode().max()
-            lengths[name] = usual if isinstance(usual, int) else 0
-    return {name: length for name, length in lengths.items() if length}
+def _vector_lengths(paths: list[Path]) -> dict[str, int]:
+    """The usual length of each column that holds lists of numbers, where it first has any."""
+    lengths: dict[str, int] = {}
+    for path in paths:
+        with _opened(path) as file:
+            nested = [field.name for field in file.schema_arrow if field.type.num_fields]
+            if not nested:
+                break
+            for frame in map(_unnested, _frames(file, nested, 100)):
+                vectors = [column for column in frame if _is_vector(column)]
+                for column in vectors:
+                    found = column.cast(pl.List(pl.Float64)).list.len()
+                    if isinstance(usual := found.filter(found > 0).mode().max(), int):
+                        lengths.setdefault(column.name, usual)
+                if all(column.name in lengths for column in vectors):
+                    return lengths
+    return lengths
+
+
+def _is_vector(column: pl.Series) -> bool:
+    return isinstance(column.dtype, pl.List | pl.Array) and column.dtype.inner.is_numeric()
 
 
 def _spread(frame: pl.DataFrame, lengths: dict[str, int], problems: Problems) -> pl.DataFrame:

@@ -17,6 +17,9 @@ from streampca.pipeline.selection import SAMPLE_RECORDS, Selection
 
 SUFFIXES = {".csv": "csv", ".tsv": "tsv", ".parquet": "parquet", ".pq": "parquet", ".npy": "npy"}
 SUFFIXES |= dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl")
+WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+MAGIC = {b"PAR1": "parquet", b"\x93NUM": "npy"}
+JSON_LINE = re.compile(rb'\s*[\[{]|(?=.*":).*\}\s*$')  # a record, or the end of one
 ONE_DOCUMENT = re.compile(rb"\s*(\[\s*[\[{]|[\[{][ \r]*\n\s)")
 
 Advance = Callable[[float], None]
@@ -25,6 +28,15 @@ Advance = Callable[[float], None]
 def format_of(path: str) -> str | None:
     name = Path(path.lower())
     return SUFFIXES.get((name.with_suffix("") if name.suffix in UNPACKERS else name).suffix)
+
+
+def _stored_format(path: str) -> str | None:
+    """The binary format that a file's first bytes show. A folder is taken for Parquet."""
+    if not os.path.isfile(path):
+        return "parquet" if os.path.isdir(path) else None
+    with open(path, "rb") as file:
+        head = file.read(1024)
+    return MAGIC.get(head[:4]) if b"\0" in head else None  # text may begin with PAR1 too
 
 
 def read(
@@ -55,15 +67,17 @@ def read(
 def _read(
     path: str, selection: Selection, stop: threading.Event, advance: Advance
 ) -> Iterator[Batch | None]:
-    kind = selection.settings.format or format_of(path)
+    kind = selection.settings.format or _stored_format(path) or format_of(path)
     if kind in RAW:
         raise SettingError(
             f"--format {kind} is for Kafka records; a file of vectors should be .npy"
         )
-    if Path(path).suffix.lower() in (".xlsx", ".xls", ".ods"):
-        raise DataError("a spreadsheet cannot be read: save it as CSV")
-    if kind in ("parquet", "npy") and not os.path.isfile(path):
-        raise DataError(f"{kind} must be read from a file, not a pipe or a folder")
+    if Path(path).suffix.lower() in WORKBOOKS:
+        from streampca.files import csv, sheet
+
+        return csv.read([sheet.as_csv(path)], selection, sheet.SEPARATOR)
+    if kind in ("parquet", "npy") and not (os.path.isfile(path) or os.path.isdir(path)):
+        raise DataError(f"{kind} must be read from a file, not a pipe")
     if kind == "parquet":
         from streampca.files import parquet
 
@@ -84,17 +98,25 @@ def _text(
         yield None
     else:
         return
-    if kind == "jsonl" or (kind is None and first.lstrip()[:1] in (b"{", b"[")):
+    if kind == "jsonl" or (kind is None and _holds_json(first)):
         batches = json_lines(chain([first], chunks), selection)
     else:
         from streampca.files import csv
 
-        batches = csv.read(chain([first], chunks), selection)
+        text = chain([first], chunks)
+        batches = csv.read(text if selection.settings.encoding else csv.in_utf8(text), selection)
         if size:  # not from a pipe, where what was read ahead could not be read again
             batches = ahead(batches)
     for batch in batches:
         advance(lines.position / (size or 1))
         yield batch
+
+
+def _holds_json(head: bytes) -> bool:
+    """Whether most of the first lines are JSON, as the very first may have been cut."""
+    lines = [line for line in head[: 2**16].split(b"\n", 20)[:20] if line.strip()]
+    records = sum(bool(JSON_LINE.match(line)) for line in lines)
+    return 2 * records >= len(lines) or bool(ONE_DOCUMENT.match(head))
 
 
 def json_lines(chunks: Iterable[bytes | None], selection: Selection) -> Iterator[Batch | None]:

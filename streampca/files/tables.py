@@ -10,7 +10,8 @@ from streampca.core.features import listed
 from streampca.core.rows import Array, refusal
 from streampca.files import numbers
 from streampca.pipeline.batch import Batch, Problems, screened
-from streampca.pipeline.selection import SAMPLE_RECORDS, Census, Selection
+from streampca.pipeline.census import Census, Field, objections
+from streampca.pipeline.selection import SAMPLE_RECORDS, Selection
 
 SAMPLE_CELLS = 200_000
 
@@ -22,19 +23,26 @@ class Table:
         self, first: pl.DataFrame, selection: Selection, by_position: bool = False
     ) -> None:
         self.selection = selection
-        first = first.head(min(SAMPLE_RECORDS, max(SAMPLE_CELLS // first.width, 20)))
-        self.features = self._match(_census(first, selection.missing_words), by_position)
+        self.columns = first.columns
+        rows = min(SAMPLE_RECORDS, max(SAMPLE_CELLS // first.width, 20))
+        census = _census(first, rows, selection)
+        self.features = self._match(census, by_position)
+        self.units = {n: selection.units[n] for n in self.features if n in selection.units}
         used = set(self.features)
         self.carried = [name for name in first.columns if name not in used]
         # Only features have a say: a time of 18.00 is no evidence of a decimal point.
-        self.decimal = selection.settings.decimal or _decimal_mark(first[self.features])
+        self.decimal = selection.settings.decimal or _decimal_mark(
+            _without_units(first[self.features].head(rows), self.units)
+        )
 
-    def _match(self, census: dict[str, Census], by_position: bool) -> list[str]:
+    def _match(self, census: Census, by_position: bool) -> list[str]:
         selection = self.selection
         if selection.names and by_position and not set(selection.names) <= set(census):
-            numeric = [name for name, found in census.items() if found.numbers > found.others]
-            if len(numeric) == len(selection.names):
-                return numeric
+            numeric = [name for name, found in census.items() if found.is_numeric]
+            passed_over = objections(census)
+            for names in (numeric, [name for name in numeric if name not in passed_over]):
+                if len(names) == len(selection.names):
+                    return names
         if absent := [name for name in selection.names if name not in census]:
             raise DataError(f"it lacks the model's features {listed(absent)}")
         selection.settle(census)
@@ -48,7 +56,7 @@ class Table:
         features = frame[self.features]
         kinds = set(features.dtypes)
         if pl.String in kinds:
-            rows = self._from_text(features, problems)
+            rows = self._from_text(_without_units(features, self.units), problems)
         elif kinds in ({pl.Float64()}, {pl.Float32()}):
             rows = features.to_numpy()
         else:
@@ -104,20 +112,59 @@ def _decimal_mark(features: pl.DataFrame) -> str | None:
     return mark
 
 
-def _census(first: pl.DataFrame, missing: set[str]) -> dict[str, Census]:
-    text, found = _text_columns(first), {}
-    # Under a decimal comma every spelling of a number is read as one, which is all we need.
-    converted = numbers.convert(_cells(first, text), ",", missing)
-    values, bad = (part.reshape(len(text), first.height) for part in converted)
+def _without_units(frame: pl.DataFrame, units: dict[str, str]) -> pl.DataFrame:
+    text = [name for name in _text_columns(frame) if name in units] if units else []
+    bare = [numbers.without_unit(frame[name], units[name]) for name in text]
+    return frame.with_columns(bare) if bare else frame
+
+
+def _census(first: pl.DataFrame, rows: int, selection: Selection) -> Census:
+    """Describes the first `rows` rows. A column's unit, once seen, holds for later files too."""
+    sample = first.head(rows)
+    fields = _text_fields(sample, selection.missing_words)
+    units = {}
+    for name, found in fields.items():
+        if not found.is_numeric and found.others:
+            cells = sample[name].gather(list(found.others))
+            if unit := numbers.usual_unit(cells):
+                units[name] = selection.units.setdefault(name, unit)
+    if units:
+        fields |= _text_fields(_without_units(sample[list(units)], units), selection.missing_words)
+    return {column.name: fields.get(column.name) or _of_type(column, rows) for column in first}
+
+
+def _text_fields(sample: pl.DataFrame, missing: set[str]) -> dict[str, Field]:
+    text = _text_columns(sample)
+    cells = _cells(sample, text)
+    # Either mark reads every spelling of a number as one, so a guess here loses no column.
+    mark = numbers.decimal_mark(cells.drop_nulls().gather_every(len(cells) // 500 + 1)) or "."
+    converted = numbers.convert(cells, mark, missing)
+    values, bad = (part.reshape(len(text), sample.height) for part in converted)
+    fields = {}
     for name, column, wrong in zip(text, values, bad, strict=True):
-        example = first[name][int(wrong.argmax())] if wrong.any() else None
-        found[name] = Census(int(np.count_nonzero(~np.isnan(column))), int(wrong.sum()), example)
-    return {name: found.get(name) or _of_type(first[name]) for name in first.columns}
+        places = np.flatnonzero(~np.isnan(column))
+        odd = np.flatnonzero(wrong).tolist()
+        others = dict(zip(odd, sample[name].gather(odd), strict=True)) if odd else {}
+        fields[name] = Field(name, column[places], places, others, len(places) / (len(column) or 1))
+    return fields
 
 
-def _of_type(column: pl.Series) -> Census:
+def _of_type(column: pl.Series, rows: int) -> Field:
     """A typed column is numeric or not whatever its first rows hold."""
-    if column.dtype.is_numeric():
-        return Census(1, 0)
-    present = column.drop_nulls()
-    return Census(0, len(present), str(present[0]) if len(present) else None)
+    head = column.head(rows)
+    if not column.dtype.is_numeric():
+        return Field(column.name, others=_present(head))
+    values = head.cast(pl.Float64).to_numpy()
+    places = np.flatnonzero(~np.isnan(values))
+    share = column.count() / len(column) if column.count() else 1.0  # it may yet begin
+    in_vector = column.name.endswith("]")
+    return Field(column.name, values[places], places, {}, share, typed=True, in_vector=in_vector)
+
+
+def _present(column: pl.Series) -> dict[int, object]:
+    """A column's values by row. numpy gives timestamps in UTC, and bears those past year 9999."""
+    if column.dtype in (pl.Datetime, pl.Date):
+        values = column.to_numpy().astype("datetime64[us]").tolist()
+    else:
+        values = (column.head(1) if column.dtype.is_nested() else column).to_list()
+    return {row: value for row, value in enumerate(values) if value is not None}

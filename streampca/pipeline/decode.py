@@ -11,7 +11,8 @@ from streampca.core.errors import DataError
 from streampca.core.rows import Array
 from streampca.pipeline import documents
 from streampca.pipeline.batch import Batch, Problems, screened
-from streampca.pipeline.selection import Census, Selection, unnamed
+from streampca.pipeline.census import of_vector
+from streampca.pipeline.selection import Selection, unnamed
 from streampca.pipeline.shapes import Shapes
 
 RAW = {"float32": "<f4", "float64": "<f8"}
@@ -39,7 +40,7 @@ class Decoder:
         else:
             lengths = Counter(map(len, present)).most_common(1)
             width = lengths[0][0] // np.dtype(self.raw).itemsize if lengths else 0
-            census = dict.fromkeys(unnamed(width), Census(1, 0))
+            census = of_vector(unnamed(width))
         if census:
             self.selection.settle(census, complete=bool(self.raw))
 

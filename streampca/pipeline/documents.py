@@ -6,20 +6,23 @@ A value is named by its path: `a`, `a.b`, `a[0]`. A record that is an array has 
 import json
 import math
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from streampca.core.errors import DataError
 from streampca.core.rows import refusal
-from streampca.pipeline.selection import Census, Selection, as_number, unnamed
+from streampca.pipeline.census import FAIR_SHARE, Census, Field
+from streampca.pipeline.selection import Selection, as_number, unnamed
 
 MAX_DEPTH = 32
 MAX_PATH = 1000
 CENSUS_BYTES = 2**18
 FEWEST_COUNTED = 50
+TOP_KEY = re.compile(r"[^.\[]*")
 INDEX = re.compile(r"(?<=\[)\d+(?=\]$)|(?<=^x)\d+$")
 
 
@@ -90,34 +93,58 @@ def _only(keys: set[str], value: bytes) -> bool:
     )
 
 
-def census(values: Iterable[bytes], missing_words: set[str]) -> dict[str, Census]:
-    seen, numbers, others, examples = Counter[str](), Counter[str](), Counter[str](), {}
-    keys: set[str] = set()  # at the top level, those seen with a value
+def census(values: Sequence[bytes], missing_words: set[str]) -> Census:
+    """Past a budget of bytes, only the records with a key that may yet prove rare are read."""
+    columns = defaultdict[str, dict[int, Any]](dict)  # each field's values, by record
+    counts = Counter[str]()  # for each key at the top level, the records that give it a value
+    common: set[str] = set()
+    enough = max(FAIR_SHARE * len(values), FEWEST_COUNTED)
     spent = 0
-    for count, value in enumerate(values):
+    read = 0
+    has_arrays = False
+    for place, value in enumerate(values):
         try:
-            # Past the budget, a record counts only if it has something new to show.
-            if count >= FEWEST_COUNTED and spent > CENSUS_BYTES and _only(keys, value):
+            if read >= FEWEST_COUNTED and spent > CENSUS_BYTES and _only(common, value):
                 continue
-            document, spent = parse(value), spent + len(value)
+            document = parse(value)
             if isinstance(document, list):
+                has_arrays = True
                 document = dict(zip(unnamed(len(document)), document, strict=True))
-            keys.update(key for key, item in document.items() if item is not None)
             leaves = dict(_leaves(document))
             "".join(leaves).encode()  # a name with half a surrogate pair could never be written
         except (DataError, UnicodeError):
             continue
-        seen.update(leaves.keys())
+        spent += len(value)
+        read += 1
+        counts.update(key for key, item in document.items() if item is not None)
+        common.update(key for key in document.keys() - common if counts[key] >= enough)
         for path, leaf in leaves.items():
-            found = None if type(leaf) is bool else number(leaf, missing_words)
-            if found is None:
-                others[path] += 1
-                examples[path] = leaf
-            elif found == found:
-                numbers[path] += 1
-    # A vector is as long as most are, so that one bad record cannot widen the model.
-    usual = (path for path in seen if 2 * seen[path] >= seen[INDEX.sub("0", path)])
-    return {path: Census(numbers[path], others[path], examples.get(path)) for path in usual}
+            columns[path][place] = leaf
+    fields = {}
+    for path, column in columns.items():
+        # A vector is as long as most are, so that one bad record cannot widen the model.
+        if 2 * len(column) >= len(columns.get(INDEX.sub("0", path), ())):
+            is_common = path in common or TOP_KEY.findall(path)[0] in common
+            in_vector = bool(INDEX.search(path)) and (has_arrays or path.endswith("]"))
+            records = read if is_common else len(values)
+            fields[path] = _field(path, column, records, in_vector, missing_words)
+    return fields
+
+
+def _field(
+    path: str, column: dict[int, Any], records: int, in_vector: bool, missing_words: set[str]
+) -> Field:
+    numbers: dict[int, float] = {}
+    others: dict[int, object] = {}
+    for place, leaf in column.items():
+        found = None if type(leaf) is bool else number(leaf, missing_words)
+        if found is None:
+            others[place] = leaf
+        elif found == found:
+            numbers[place] = found
+    values = np.array(list(numbers.values()))
+    share = len(numbers) / records
+    return Field(path, values, np.array(list(numbers)), others, share, in_vector=in_vector)
 
 
 class Layout:

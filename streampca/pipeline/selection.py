@@ -5,10 +5,10 @@ import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from streampca.core.errors import DataError, SettingError
 from streampca.core.features import listed
+from streampca.pipeline.census import Census, objections
 from streampca.pipeline.settings import Settings
 
 log = logging.getLogger("streampca")
@@ -17,20 +17,9 @@ log = logging.getLogger("streampca")
 SAMPLE_RECORDS = 2000
 GATHER_SECONDS = 1.0
 MAX_LATECOMERS = 100
-IDENTIFIERS = {"id", "index", "offset", "time", "timestamp", "ts"}
-ROW_NAMES = {"", "rownames", "row.names", "unnamed: 0", "__index_level_0__"}
 SPREADSHEET_ERRORS = {"#n/a", "#na", "#div/0!", "#value!", "#num!", "#ref!"}
 MISSING = {"", "?", "-", "--", ".", "\u2013", "\u2014", "\\n", *SPREADSHEET_ERRORS}
 MISSING |= {"na", "n/a", "n.a.", "<na>", "nan", "-nan", "null", "none", "nil", "missing"}
-NEARLY_A_NUMBER = re.compile(r"\W{1,2}[\d.,]{1,9}|[\d.,]{1,9}( \w{1,4}| ?\W{1,2}\w?)")  # $5, 12 kg
-
-
-class Census(NamedTuple):
-    """What one field held in the first records."""
-
-    numbers: int
-    others: int
-    example: object = None  # one of the others
 
 
 def unnamed(width: int) -> list[str]:
@@ -59,34 +48,40 @@ class Selection:
         given = [value.strip() for value in self.settings.missing_value]
         numbers = (as_number(value.replace(",", ".")) for value in given)
         self.missing_numbers = [n for n in numbers if n is not None and not math.isnan(n)]
+        self.units: dict[str, str] = {}  # of the features whose cells carry one
         self.missing_words = MISSING | {value.lower() for value in given}
 
-    def settle(self, census: Mapping[str, Census], complete: bool = True) -> None:
+    def settle(self, census: Census, complete: bool = True) -> None:
         """Chooses the features, unless a saved model has, and says why each other is not one.
 
         Unlike a table's header, the first records of a stream are not a `complete` list.
         """
-        ignored: set[str] = set()
+        reasons = objections(census)
+        if self.color:
+            reasons.setdefault(self.color, "it colours the report")
         if not self.names:
-            wanted = _expand(self.settings.features, census, "--features", complete)
-            if wanted and census.keys().isdisjoint(wanted):
-                raise _absent("--features", wanted[0], census)
-            ignored.update(_expand(self.settings.ignore, census, "--ignore", complete))
-            automatic = [
-                n for n, found in census.items() if not _reason(n, found) and n != self.color
-            ]
-            names = [name for name in wanted or automatic if name not in ignored]
-            if self.width and len(names) != self.width:
-                raise DataError(
-                    f"the model has {self.width} unnamed features and the input has {len(names)}: "
-                    "give --features or --ignore"
-                )
-            self.names = names
+            ignored = _expand(self.settings.ignore, census, "--ignore", complete)
+            reasons |= dict.fromkeys(ignored, "ignored")
+            self.names = self._choose(census, reasons, complete)
         used = set(self.names)
-        for name, found in census.items():
+        for name in census:
             if name not in used:
-                reason = "ignored" if name in ignored else _reason(name, found) or "not chosen"
-                self.passed_over[name] = reason
+                self.passed_over[name] = reasons.get(name, "not chosen")
+
+    def _choose(self, census: Census, reasons: Mapping[str, str], complete: bool) -> list[str]:
+        """A named field is a feature whatever it holds. A parent stands for its features."""
+        given = self.settings.features
+        wanted = _expand(given, census, "--features", complete)
+        if wanted and census.keys().isdisjoint(wanted):
+            raise _absent("--features", wanted[0], census)
+        named = {name for name in given if reasons.get(name) != "ignored"}
+        names = [name for name in wanted or census if name in named or name not in reasons]
+        if self.width and len(names) != self.width:
+            raise DataError(
+                f"the model has {self.width} unnamed features and the input has {len(names)}: "
+                "give --features or --ignore"
+            )
+        return names
 
     def note_latecomers(self, others: Mapping[str, object]) -> None:
         for name, value in others.items():
@@ -106,24 +101,7 @@ def _absent(flag: str, name: str, known: Iterable[str]) -> SettingError:
     return SettingError(f"{flag} names {name!r}, which is not among {listed(known)}")
 
 
-def _reason(name: str, found: Census) -> str:
-    """Why a field is not a feature by default; empty if it is one."""
-    last = name.lower().rsplit(".", 1)[-1]
-    if name.lower() in ROW_NAMES:
-        return "row names"
-    if last in IDENTIFIERS or last.endswith("_id"):
-        return "an id or a time, by its name"
-    if found.others >= max(found.numbers, 1):
-        # Other text may be a secret, and this goes to the log.
-        near_miss = NEARLY_A_NUMBER.fullmatch(str(found.example))
-        example = f", such as {found.example!r}" if near_miss else ""
-        return f"{'mostly ' if found.numbers else ''}not numbers{example}"
-    return "" if found.numbers else "empty in the first records"
-
-
-def _expand(
-    wanted: Sequence[str], census: Mapping[str, Census], flag: str, complete: bool
-) -> list[str]:
+def _expand(wanted: Sequence[str], census: Census, flag: str, complete: bool) -> list[str]:
     """A name also stands for the fields under it: `a` for `a.b` and `a[0]`."""
     names = []
     for name in wanted:

@@ -158,8 +158,10 @@ def test_scores_alone_equal_those_with_figures():
 
 
 def test_carried_text_stays_out_of_the_log():
-    WINE.assign(token="9f8-hunter2", price="$12.50", mass="7 kg").to_csv("in.csv", index=False)
-    done = streampca("fit", "in.csv", "--json", "--report", "out.html")
+    WINE.assign(token="9f8-hunter2", price="$12.50", mass="7 kg").to_json(
+        "in.jsonl", orient="records", lines=True
+    )
+    done = streampca("fit", "in.jsonl", "--json", "--report", "out.html")
     assert "hunter2" not in done.stdout + done.stderr + Path("out.html").read_text()
     assert "such as '$12.50'" in done.stderr
     assert "such as '7 kg'" in done.stderr
@@ -260,7 +262,7 @@ def test_text_stays_text_and_no_input_column_is_overwritten():
 
 
 def test_fields_that_come_late_are_not_lost_in_a_table(folder):
-    records = [{"a": i, "b": i % 7, "site": "x"} for i in range(2500)] + [
+    records = [{"a": i % 11, "b": i % 7, "site": "x"} for i in range(2500)] + [
         {"a": 1, "b": 1, "late": [1], "c": 2}
     ]
     (folder / "in.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
@@ -382,7 +384,7 @@ def test_settings_come_from_flags_then_variables_then_a_file(folder):
     ("command", "status", "message"),
     [
         ("fit absent.csv", 1, "absent.csv: No such file"),
-        ("fit .", 1, "Is a directory"),
+        ("fit .", 1, "holds no Parquet file"),
         ("fit wine.csv --scores wine.csv", 2, "already an input"),
         ("run wine.csv link.csv", 2, "already an input"),
         ("run out.rejected.jsonl out", 2, "already an input"),

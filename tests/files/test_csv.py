@@ -108,6 +108,22 @@ def test_compressed(parse, suffix):
         ("id,2020,2021\n1,5,3\n2,6,4\n", ["2020", "2021"], [[5, 3], [6, 4]]),
         ("a,a,response_time\n1,2,3\n", ["a", "a_1", "response_time"], [[1, 2, 3]]),
         ("a,b,\n1,2,3\n4,5,6\n", ["a", "b", "x2"], [[1, 2, 3], [4, 5, 6]]),
+        ("400nm,450nm\n1,2\n", ["400nm", "450nm"], [[1, 2]]),
+        ("400nm,450nm\n1%,2%\n", ["400nm", "450nm"], [[1, 2]]),
+        ("5 kg;1,5 m\n6 kg;2,5 m\n", ["x0", "x1"], [[5, 1.5], [6, 2.5]]),
+        ("seat,price\n12A,$5\n14B,-$6.5\n", ["price"], [[5], [-6.5]]),
+        ("Taken,2021\na,b\n1,2\n", ["a", "b"], [[1, 2]]),
+        (
+            "1,2,3\n4,6,5\n9,7,8\n3,1,2\n",
+            ["x0", "x1", "x2"],
+            [[1, 2, 3], [4, 6, 5], [9, 7, 8], [3, 1, 2]],
+        ),
+        (
+            "land,2020,2021,2022\nu,9,1,5\nv,4000,3,6000\nw,1,900,2\n",
+            ["2020", "2021", "2022"],
+            [[9, 1, 5], [4000, 3, 6000], [1, 900, 2]],
+        ),
+        ("name,a\nAnn,1\nMax,2\n", ["a"], [[1], [2]]),
         ("*,^a.*$\n1,2\n", ["*", "^a.*$"], [[1, 2]]),
     ],
 )
@@ -122,12 +138,6 @@ def test_headers_and_separators(parse, text, names, rows):
     [
         ("a;b\n1,234;5\n2,500;6\n", "'1,234' could have .* --decimal", {"decimal": ","}, 1.234),
         ('a,b\n"1,234",5\n"2,500",6\n', "--decimal", {"decimal": "."}, 1234),
-        (
-            "a \u00b0C,b\n1,2\n".encode("cp1252"),
-            "line 1 is not UTF-8 .* --encoding",
-            {"encoding": "cp1252"},
-            1,
-        ),
         ("a:b\n1:2\n", "--separator", {"separator": ":"}, 1),
     ],
 )
@@ -188,7 +198,7 @@ def test_bad_rows_are_set_aside_with_line_and_reason(parse):
 def test_columns_passed_over_are_explained(parse):
     _, selection, _, _ = parse("id,a,b,kind,blank,mixed\n1,1,2,x,,1\n2,3,4,y,,z\n", ignore=("b",))
     assert selection.passed_over == {
-        "id": "an id or a time, by its name",
+        "id": "an id",
         "b": "ignored",
         "kind": "not numbers",
         "blank": "empty in the first records",
