@@ -11,11 +11,11 @@ from typing import Any
 import click
 
 from streampca.core.errors import SettingError
-from streampca.pipeline.settings import Settings, count_or_share, flag
+from streampca.pipeline.settings import Settings, count_or_share, duration, flag
 
 PREFIX = "STREAMPCA_"
 ENTRIES = {entry.name: entry for entry in fields(Settings)}
-METAVARS = {int: "N", float: "X", count_or_share: "K"}
+METAVARS = {int: "N", float: "X", count_or_share: "K", duration: "DURATION"}
 # Kubernetes sets these in every pod, for each Service named streampca or streampca-something.
 SERVICE_VARIABLE = re.compile(
     r"\w+_(SERVICE_(HOST|PORT(_\w+)?)|PORT_\d+_(TCP|UDP|SCTP)(_PROTO|_PORT|_ADDR)?)=.*"

@@ -1,6 +1,6 @@
 """A batch: the next rows of any source, in columns, with what came with them."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -9,6 +9,8 @@ import numpy as np
 
 from streampca.core.rows import Array, take
 from streampca.pipeline.carried import Carried
+from streampca.pipeline.labels import Labels
+from streampca.pipeline.schema import Schema
 
 # By a record's place in its batch: why it is rejected, or None if it is only skipped.
 Problems = dict[int, str | None]
@@ -63,32 +65,11 @@ class Records:
         return whole
 
 
-class Labels(NamedTuple):
-    """A value for each row, stored once however often it repeats."""
-
-    codes: Array  # (n,) indices into `values`
-    values: Sequence[Any]
-
-    @classmethod
-    def of(cls, items: Sequence[Hashable]) -> "Labels":
-        codes = {item: code for code, item in enumerate(dict.fromkeys(items))}
-        return cls(np.fromiter(map(codes.__getitem__, items), np.intp, len(items)), list(codes))
-
-    def take(self, rows: slice | Array) -> "Labels":
-        return Labels(self.codes[rows], self.values)
-
-    def groups(self) -> Iterator[tuple[Any, Array]]:
-        """Each value with its rows, in the order in which the values first occur."""
-        order = self.codes.argsort(kind="stable")
-        parts = np.split(order, np.flatnonzero(np.diff(self.codes[order])) + 1) if len(order) else []
-        for rows in sorted(parts, key=lambda rows: rows[0]):
-            yield self.values[self.codes[rows[0]]], rows
-
-
 @dataclass(frozen=True)
 class Inputs:
     """The records that a batch was made from. Choosing among the rows leaves this as it is."""
 
+    schema: Schema
     carried: Carried  # their fields that are not features
     record: Callable[[int], bytes]  # one of them as it came, by its place
     positions: Array  # the line, row or offset of each
@@ -111,6 +92,7 @@ class Batch:
     read_at: Array | None = None  # (n, d) when each value of an assembled row was measured
     rejects: tuple[Reject, ...] = ()
     skipped: int = 0  # tombstones and blank lines
+    tombstones: tuple[tuple[int, str], ...] = ()  # each one's place, and the key that it ends
     complete: bool = False  # whether it is known to have no hole
 
     def __len__(self) -> int:

@@ -1,16 +1,26 @@
 """The fields of records that are not features, and are carried through to their outputs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import chain, repeat
 from typing import Any, Protocol
 
 import msgspec
+import numpy as np
 
+from streampca.core.errors import DataError
 from streampca.core.rows import Array
+from streampca.pipeline import documents
+from streampca.pipeline.gather import SAMPLE_RECORDS
+from streampca.pipeline.labels import Labels
+from streampca.pipeline.selection import Selection
+from streampca.pipeline.times import seconds_of
 
 OTHERS = "other_fields"
-TABLE_SAMPLE = 2000
+# In one batch, at most this many fields that are not features yet are looked at.
+MAX_LATECOMERS = 500
 
 
 class Carried(Protocol):
@@ -21,6 +31,15 @@ class Carried(Protocol):
 
     def column(self, name: str) -> Sequence[Any]:
         """One field's values, with None for a record that lacks it."""
+
+    def times(self, name: str, pattern: str | None) -> Array:
+        """One field's values as seconds, with NaN for a record that has no time there."""
+
+    def labels(self, names: Sequence[str], separator: str) -> Labels:
+        """Some fields' values as one text."""
+
+    def numbers(self, selection: Selection) -> dict[str, Array]:
+        """The numbers in those fields that may yet become features."""
 
     def as_json(self) -> list[Any] | None:
         """For each record, an object that msgspec can write; None if there are no fields."""
@@ -47,6 +66,35 @@ def as_text(value: Any) -> str | None:
     return msgspec.json.encode(value, enc_hook=str).decode()
 
 
+def _within(holder: Any, path: str) -> Any:
+    """The value at a path in an object, whose keys may have dots of their own."""
+    if type(holder) is not dict:
+        return None
+    if path in holder:
+        return holder[path]
+    parents = (key for key in holder if path.startswith(f"{key}."))
+    return next((_within(holder[key], path[len(key) + 1 :]) for key in parents), None)
+
+
+def _labels(values: list[Any]) -> Labels:
+    def text(value: Any) -> str | None:
+        return None if value is msgspec.UNSET else as_text(value)
+
+    try:
+        return Labels.of(values).mapped(text)
+    except TypeError:  # an object or a list
+        return Labels.of(list(map(text, values)))
+
+
+def _numbers(fields: dict[str, Any], selection: Selection) -> Iterator[tuple[str, float]]:
+    candidates = {name: value for name, value in fields.items() if selection.may_join(name)}
+    with suppress(DataError):  # a path that is too long
+        for name, leaf in documents.leaves(candidates):
+            value = None if type(leaf) is bool else documents.number(leaf, selection.missing_words)
+            if value is not None and value == value and selection.may_join(name):
+                yield name, value
+
+
 @dataclass(frozen=True)
 class RecordFields:
     """The fields of JSON records, which need not agree."""
@@ -64,12 +112,42 @@ class RecordFields:
         return RecordFields(len(chosen), columns, odd)
 
     def column(self, name: str) -> list[Any]:
-        values = self.columns.get(name) or [None] * self.count
-        if self.odd or msgspec.UNSET in values:
-            values = [None if value is msgspec.UNSET else value for value in values]
+        return [None if value is msgspec.UNSET else value for value in self._values(name)]
+
+    def _values(self, name: str) -> list[Any]:
+        """The field may lie within an object that is carried whole."""
+        values = self.columns.get(name)
+        if values is None:
+            values = [None] * self.count
+            for parent, objects in self.columns.items():
+                if name.startswith(f"{parent}."):
+                    values = list(map(_within, objects, repeat(name[len(parent) + 1 :])))
+        if self.odd:
+            values = list(values)
             for place, fields in self.odd.items():
-                values[place] = fields.get(name)
+                values[place] = _within(fields, name)
         return values
+
+    def times(self, name: str, pattern: str | None) -> Array:
+        return seconds_of(self._values(name), pattern)
+
+    def labels(self, names: Sequence[str], separator: str) -> Labels:
+        return Labels.joined([_labels(self._values(name)) for name in names], separator)
+
+    def numbers(self, selection: Selection) -> dict[str, Array]:
+        found: dict[str, Array] = {}
+        sources: list[Iterable[tuple[int, dict[str, Any]]]] = [self.odd.items()]
+        for name, values in self.columns.items():
+            if selection.may_join(name):
+                held = [(p, v) for p, v in enumerate(values) if v is not msgspec.UNSET]
+                sources.append([(place, {name: value}) for place, value in held])
+        for place, fields in chain.from_iterable(sources):
+            for name, value in _numbers(fields, selection):
+                if name not in found and len(found) < MAX_LATECOMERS:
+                    found[name] = np.full(self.count, np.nan)
+                if name in found:
+                    found[name][place] = value
+        return found
 
     def as_json(self) -> list[Any] | None:
         if not (self.columns or any(self.odd.values())):
@@ -86,7 +164,7 @@ class RecordFields:
         import polars as pl
 
         records = [item or {} for item in msgspec.to_builtins(self.as_json() or [{}] * self.count)]
-        first = (name for record in records[:TABLE_SAMPLE] for name in record)
+        first = (name for record in records[:SAMPLE_RECORDS] for name in record)
         names = dict.fromkeys(first if known is None else known)
         columns = {n: [as_text(r.pop(n, None)) for r in records] for n in names if n != OTHERS}
         if known is None or OTHERS in known or any(records):

@@ -14,6 +14,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from streampca.core.rows import Array
+from streampca.pipeline.schema import EMPTY, RARE
 
 # A field that fewer records have, as a share of those with the fullest feature, is a stray.
 FAIR_SHARE = 0.05
@@ -53,6 +54,13 @@ def names_rows(name: str) -> bool:
     """Whether this is a usual name for the column that tells a table's rows apart."""
     joined = "".join(_words(name))
     return joined in TIME_NAMES | ID_WORDS or bool(COUNTER_NAME.fullmatch(joined))
+
+
+def is_no_reading(name: str) -> bool:
+    """Whether the name alone rules a field out, for one that the first records did not show."""
+    last = _words(name)[-1:]
+    hints = ID_WORDS | LABEL_WORDS | {"at", "timestamp", "epoch"}
+    return names_rows(name) or name.lower() in ROW_NAMES or not hints.isdisjoint(last)
 
 
 def _mostly(holds: Array | Sequence[bool]) -> bool:
@@ -105,7 +113,7 @@ class Field:
         if self.clock:
             return "a clock"
         if not self.is_numeric:
-            return self._not_numbers() if self.others else "empty in the first records"
+            return self._not_numbers() if self.others else EMPTY
         if self.in_vector:
             return ""
         if self._is_id():
@@ -198,4 +206,4 @@ def objections(census: Census) -> dict[str, str]:
     shares = {name: entry.share for name, entry in census.items() if name not in found}
     least = FAIR_SHARE * max(shares.values(), default=0)
     strays = (name for name, share in shares.items() if share < least)
-    return found | dict.fromkeys(strays, "in too few of the first records")
+    return found | dict.fromkeys(strays, RARE)

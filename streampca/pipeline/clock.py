@@ -11,7 +11,7 @@ import numpy as np
 
 from streampca.core.rows import Array
 from streampca.core.storage import State
-from streampca.pipeline.batch import Labels
+from streampca.pipeline.labels import Labels
 
 if TYPE_CHECKING:
     from streampca.pipeline import stored

@@ -22,6 +22,16 @@ def pick(values: Array, old: tuple[str, ...], new: tuple[str, ...]) -> Array:
     return by_name(old, new).take(values, math.nan)
 
 
+def carried_on(values: Array, known: Array, before: Array) -> Array:
+    """(n + 1, d): `before`, and then for each row the latest of the `values` that are `known`."""
+    stacked = np.concatenate([before[None], values])
+    if known.all():
+        return stacked
+    latest = np.zeros(stacked.shape, np.intp)
+    np.maximum.accumulate(known * np.arange(1, len(stacked))[:, None], out=latest[1:])
+    return np.take_along_axis(stacked, latest, axis=0)
+
+
 class Figures:
     """A few numbers for each named column, as the rows of `table`. A new column gets `blank`."""
 

@@ -18,23 +18,13 @@ from streampca.core.rows import Array, too_large
 from streampca.core.storage import State
 from streampca.pipeline.batch import Batch
 from streampca.pipeline.changes import Change, by_name
-from streampca.pipeline.columnar import Figures, pick
+from streampca.pipeline.columnar import Figures, carried_on, pick
 
 if TYPE_CHECKING:
     from streampca.pipeline import stored
 
 RISES = 20
 FALLS = 3
-
-
-def _carried_on(values: Array, known: Array, before: Array) -> Array:
-    """(n + 1, d): `before`, and then for each row the latest of the `values` that are `known`."""
-    stacked = np.concatenate([before[None], values])
-    if known.all():
-        return stacked
-    latest = np.zeros(stacked.shape, np.intp)
-    np.maximum.accumulate(known * np.arange(1, len(stacked))[:, None], out=latest[1:])
-    return np.take_along_axis(stacked, latest, axis=0)
 
 
 def _steps(batch: Batch, names: tuple[str, ...], last: Array) -> tuple[Array, Array]:
@@ -49,8 +39,8 @@ def _steps(batch: Batch, names: tuple[str, ...], last: Array) -> tuple[Array, Ar
     else:
         times = pick(batch.read_at, batch.names, names)
     known = ~np.isnan(values)
-    earlier_values = _carried_on(values, known, last[0])
-    earlier_times = _carried_on(times, known, last[1])
+    earlier_values = carried_on(values, known, last[0])
+    earlier_times = carried_on(times, known, last[1])
     last[0] = earlier_values[-1]
     last[1] = earlier_times[-1]
     return values - earlier_values[:-1], times - earlier_times[:-1]
@@ -114,9 +104,10 @@ class Trends:
     def state(self) -> State:
         return {"gauges": sorted(self._gauges), "figures": self._figures.state()}
 
-    def restore(self, state: "stored.Trends") -> None:
+    def restore(self, state: "stored.Trends", same_input: bool) -> None:
         self._gauges = set(state.gauges)
-        self._figures.restore(state.figures)
+        if same_input:
+            self._figures.restore(state.figures)
 
 
 class Rates:
@@ -137,7 +128,7 @@ class Rates:
             rates = moves / seconds + 0.0
         rates[(rates < 0) | too_large(rates)] = math.nan
         # A reading that is held, or repeated, keeps its rate.
-        rates = _carried_on(rates, (seconds != 0) | np.isnan(moves), table[2])[1:]
+        rates = carried_on(rates, (seconds != 0) | np.isnan(moves), table[2])[1:]
         table[2] = rates[-1]
         rows = batch.rows.astype(np.float64)
         rows[:, by_name(batch.names, names).source] = rates

@@ -8,10 +8,12 @@ import msgspec
 import numpy as np
 
 from streampca.core.errors import DataError
-from streampca.core.rows import Array
+from streampca.core.rows import Array, spans
 from streampca.pipeline import documents
-from streampca.pipeline.batch import Batch, Problems, screened
+from streampca.pipeline.batch import Batch, Problems
+from streampca.pipeline.carried import RecordFields
 from streampca.pipeline.census import of_vector
+from streampca.pipeline.screen import screened
 from streampca.pipeline.selection import Selection, unnamed
 from streampca.pipeline.shapes import Shapes
 
@@ -42,14 +44,14 @@ class Decoder:
             width = lengths[0][0] // np.dtype(self.raw).itemsize if lengths else 0
             census = of_vector(unnamed(width))
         if census:
-            self.selection.settle(census, complete=bool(self.raw))
+            self.selection.settle(census, len(present), complete=bool(self.raw))
 
     def decode(self, values: Sequence[bytes | None], problems: Problems | None = None) -> Batch:
         problems = dict(problems or {})
         rows, fields = (self._vectors if self.raw else self._documents)(values, problems)
         return screened(rows, fields, problems, self.selection, lambda place: values[place] or b"")
 
-    def _vectors(self, values: Sequence[Any], problems: Problems) -> tuple[Array, None]:
+    def _vectors(self, values: Sequence[Any], problems: Problems) -> tuple[Array, RecordFields]:
         width = len(self.selection.names)
         size = width * np.dtype(self.raw).itemsize
         if not (size and all(values) and set(map(len, values)) <= {size}):
@@ -59,67 +61,77 @@ class Decoder:
                     wrong = None if value is None else f"it has {len(value)} bytes, not {size}"
                     problems.setdefault(place, wrong)
                     values[place] = bytes(size)
-        return np.frombuffer(b"".join(values), self.raw).reshape(len(values), width), None
+        rows = np.frombuffer(b"".join(values), self.raw).reshape(len(values), width)
+        return rows, RecordFields(len(values))
 
-    def _documents(self, values: Sequence[Any], problems: Problems) -> tuple[Array, list[Any]]:
+    def _documents(self, values: Sequence[Any], problems: Problems) -> tuple[Array, RecordFields]:
         shapes = self._shapes = self._shapes or Shapes(documents.Layout(self.selection))
-        rows = np.empty((len(values), len(self.selection.names)))
-        fields: list[Any] = [None] * len(values)
-        size = max(CHUNK_VALUES // max(rows.shape[1], 1), 32)
-        for start in range(0, len(values), size):
-            span = slice(start, start + size)
+        decoded = _Decoded(np.empty((len(values), len(shapes.layout.names))), problems)
+        size = max(CHUNK_VALUES // max(len(shapes.layout.names), 1), 32)
+        for span in spans(len(values), size):
             try:
-                rows[span], others = shapes.extract(list(map(shapes.decode, values[span])))
-                if others:
-                    fields[span] = others
+                decoded.put(span, *shapes.extract(list(map(shapes.decode, values[span]))))
             except DECLINED:
-                self._one_by_one(shapes, values, range(len(values))[span], rows, fields, problems)
-        if not rows.shape[1]:
-            problems.update(
-                {p: "no feature is present" for p in range(len(rows)) if p not in problems}
-            )
-        return rows, fields
+                self._one_by_one(shapes, values, range(len(values))[span], decoded)
+        return decoded.rows, decoded.fields
 
     def _one_by_one(
-        self,
-        shapes: Shapes,
-        values: Sequence[Any],
-        places: range,
-        rows: Array,
-        fields: list[Any],
-        problems: Problems,
+        self, shapes: Shapes, values: Sequence[Any], places: range, decoded: "_Decoded"
     ) -> None:
-        found, declined = {}, []
+        found = {}
+        declined = []
         for place in places:
             try:
                 found[place] = shapes.decode(values[place])
             except DECLINED:
                 declined.append(place)
         try:
-            rows[list(found)], others = shapes.extract(list(found.values()))
-            for place, other in zip(found, others or (), strict=False):
-                fields[place] = other
+            decoded.put(list(found), *shapes.extract(list(found.values())))
         except DECLINED:
             declined = list(places)
         for place in declined:
             try:
                 if values[place] is None:
-                    rows[place] = np.nan
-                    problems.setdefault(place, None)
+                    decoded.refuse(place, None)
                 else:
-                    rows[place], fields[place] = self._carefully(shapes, values[place])
+                    row, others = self._carefully(shapes, values[place])
+                    decoded.rows[place] = row
+                    decoded.fields.odd[place] = others
             except DataError as error:
-                rows[place] = np.nan
-                problems.setdefault(place, str(error))
+                decoded.refuse(place, str(error))
 
-    def _carefully(self, shapes: Shapes, value: bytes) -> tuple[list[float], Any]:
+    def _carefully(self, shapes: Shapes, value: bytes) -> tuple[list[float], dict[str, Any]]:
         document = documents.parse(value)
         row, others = shapes.layout.read(document)
         try:
             msgspec.json.encode(others)
         except UnicodeError:
             raise DataError("its text is not valid Unicode") from None
-        self.selection.note_latecomers(others)
-        if self._lessons < MAX_SHAPES and any(number == number for number in row):
+        if self._lessons < MAX_SHAPES and row:
             self._lessons += shapes.learn(document)
-        return row, others or None
+        return row, others
+
+
+class _Decoded:
+    """A batch's rows and other fields, as they are filled in."""
+
+    def __init__(self, rows: Array, problems: Problems) -> None:
+        self.rows = rows
+        self.problems = problems
+        self.fields = RecordFields(len(rows))
+
+    def put(self, places: slice | list[int], rows: Array, others: dict[str, list[Any]]) -> None:
+        self.rows[places] = rows
+        columns = self.fields.columns
+        for name, values in others.items():
+            if name not in columns:
+                columns[name] = [msgspec.UNSET] * len(self.rows)
+            if isinstance(places, slice):
+                columns[name][places] = values
+            else:
+                for place, value in zip(places, values, strict=True):
+                    columns[name][place] = value
+
+    def refuse(self, place: int, reason: str | None) -> None:
+        self.rows[place] = np.nan
+        self.problems.setdefault(place, reason)

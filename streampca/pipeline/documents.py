@@ -61,11 +61,11 @@ def join(prefix: str, key: str) -> str:
     return f"{prefix}.{key}" if prefix else key
 
 
-def _leaves(document: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def leaves(document: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in document.items():
         path = join(prefix, key)
         if type(value) is dict:
-            yield from _leaves(value, path)
+            yield from leaves(value, path)
         elif type(value) is list and not any(type(item) in (dict, list) for item in value):
             yield from ((f"{path}[{index}]", item) for index, item in enumerate(value))
         else:
@@ -110,15 +110,15 @@ def census(values: Sequence[bytes], missing_words: set[str]) -> Census:
             if isinstance(document, list):
                 has_arrays = True
                 document = dict(zip(unnamed(len(document)), document, strict=True))
-            leaves = dict(_leaves(document))
-            "".join(leaves).encode()  # a name with half a surrogate pair could never be written
+            found = dict(leaves(document))
+            "".join(found).encode()  # a name with half a surrogate pair could never be written
         except (DataError, UnicodeError):
             continue
         spent += len(value)
         read += 1
         counts.update(key for key, item in document.items() if item is not None)
         common.update(key for key in document.keys() - common if counts[key] >= enough)
-        for path, leaf in leaves.items():
+        for path, leaf in found.items():
             columns[path][place] = leaf
     fields = {}
     for path, column in columns.items():

@@ -5,6 +5,7 @@ do not depend on how the rows were cut into batches.
 """
 
 import math
+import sys
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import TYPE_CHECKING
@@ -14,6 +15,7 @@ import numpy as np
 from streampca.core.rows import Array
 from streampca.core.storage import State
 from streampca.pipeline.batch import Batch
+from streampca.pipeline.census import FAIR_SHARE
 from streampca.pipeline.changes import Change, Kind
 from streampca.pipeline.columnar import Figures, pick
 
@@ -26,9 +28,9 @@ FIRST_RECORDS = 20
 # A column that got in that way is on trial, and must have a few values in each of the first blocks.
 TRIAL_ROWS = 2 * BLOCK_ROWS
 TRIAL_VALUES = 3
-# Later a column joins with this many values. They fade, so it takes a steady 2% of the rows.
+# Later a column joins with this many values. They fade, so it must keep a fair share of the rows.
 JOINING_VALUES = 20
-FADING = 0.95
+FADING = 1 - FAIR_SHARE * BLOCK_ROWS / JOINING_VALUES
 RETIRING_ROWS = 1000
 
 
@@ -38,6 +40,7 @@ class Roster:
     Args:
         vouched: How many of that key's records the first features were chosen from.
         retiring_seconds: Among timed rows, a feature must also have been gone for this long.
+            Infinity keeps every feature that has passed its trial.
     """
 
     def __init__(self, vouched: int, retiring_seconds: float) -> None:
@@ -95,7 +98,8 @@ class Roster:
         absent[:] = np.where(fresh, 0, absent + BLOCK_ROWS)
         since[absent <= BLOCK_ROWS] = time
         joins = faded >= JOINING_VALUES
-        retires = (absent >= RETIRING_ROWS) & ~(time - since < self._retiring_seconds)
+        gone = np.nan_to_num(time - since, nan=sys.float_info.max)
+        retires = (absent >= RETIRING_ROWS) & (gone >= self._retiring_seconds)
         retires = member & (fresh < TRIAL_VALUES if on_trial else retires)
         fresh[:] = 0
         if not (member & ~retires | joins).any():  # a model cannot be left with no feature

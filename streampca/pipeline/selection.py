@@ -1,22 +1,23 @@
-"""Which fields are features, and which values mean "missing"."""
+"""Chooses the schema, from the settings, any saved model and the first records."""
 
 import logging
 import math
-import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from functools import lru_cache
+
+import msgspec
+import numpy as np
 
 from streampca.core.errors import DataError, SettingError
 from streampca.core.features import listed
-from streampca.pipeline.census import Census, objections
+from streampca.pipeline import times
+from streampca.pipeline.census import MOST, Census, Field, is_no_reading, objections
+from streampca.pipeline.schema import NEW, WAITING, Schema, is_under
 from streampca.pipeline.settings import Settings
 
 log = logging.getLogger("streampca")
 
-# The first records choose the features and warm the model up. A slow source's are gathered so long.
-SAMPLE_RECORDS = 2000
-GATHER_SECONDS = 1.0
-MAX_LATECOMERS = 100
+NO_TIME = "none"
 SPREADSHEET_ERRORS = {"#n/a", "#na", "#div/0!", "#value!", "#num!", "#ref!"}
 MISSING = {"", "?", "-", "--", ".", "\u2013", "\u2014", "\\n", *SPREADSHEET_ERRORS}
 MISSING |= {"na", "n/a", "n.a.", "<na>", "nan", "-nan", "null", "none", "nil", "missing"}
@@ -33,68 +34,165 @@ def as_number(text: str) -> float | None:
         return None
 
 
-@dataclass
 class Selection:
-    """Starts from the settings and any saved model, and is settled by the first records."""
+    """Holds the schema, which `settle` replaces, and the values that mean "missing".
 
-    settings: Settings
-    names: list[str] = field(default_factory=list)
-    width: int | None = None  # of a saved model whose features have no names
-    holes: bool = True  # whether the model takes them
-    passed_over: dict[str, str] = field(default_factory=dict)  # each with its reason
-    color: str | None = None  # the field that colours a report, and so is no feature
+    Args:
+        schema: A saved model's or a group's. Its fields stay, whatever the first records hold.
+        width: The number of a saved model's features, if they have no names.
+        holes: Whether the model takes them.
+        color: The field that colours a report, and so is no feature.
+    """
 
-    def __post_init__(self) -> None:
-        given = [value.strip() for value in self.settings.missing_value]
+    def __init__(
+        self,
+        settings: Settings,
+        schema: Schema | None = None,
+        width: int | None = None,
+        holes: bool = True,
+        color: str | None = None,
+    ) -> None:
+        self.settings = settings
+        self.holes = holes
+        self.units: dict[str, str] = {}  # of the features whose cells carry one
+        given = [value.strip() for value in settings.missing_value]
         numbers = (as_number(value.replace(",", ".")) for value in given)
         self.missing_numbers = [n for n in numbers if n is not None and not math.isnan(n)]
-        self.units: dict[str, str] = {}  # of the features whose cells carry one
         self.missing_words = MISSING | {value.lower() for value in given}
+        self.may_join = lru_cache(4096)(self._may_join)
+        self._schema = _as_set(settings, schema or Schema(pinned=bool(settings.features)))
+        self._width = width
+        self._color = color
 
-    def settle(self, census: Census, complete: bool = True) -> None:
-        """Chooses the features, unless a saved model has, and says why each other is not one.
+    @property
+    def schema(self) -> Schema:
+        return self._schema
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self._schema.fields
+
+    def settle(self, census: Census, records: int, complete: bool = True) -> None:
+        """Takes the first records of an input. Only the first input's choose the fields.
 
         Unlike a table's header, the first records of a stream are not a `complete` list.
         """
+        schema = self._schema
+        time = self._time_field(census)
         reasons = objections(census)
-        if self.color:
-            reasons.setdefault(self.color, "it colours the report")
-        if not self.names:
-            ignored = _expand(self.settings.ignore, census, "--ignore", complete)
-            reasons |= dict.fromkeys(ignored, "ignored")
-            self.names = self._choose(census, reasons, complete)
-        used = set(self.names)
-        for name in census:
-            if name not in used:
-                self.passed_over[name] = reasons.get(name, "not chosen")
+        roles = {time: "the time", self._color: "it colours the report"}
+        roles |= dict.fromkeys(schema.key, "the key") | dict.fromkeys(schema.series, "the series")
+        reasons |= {name: role for name, role in roles.items() if name in census}
+        for flag, names in (("--key", schema.key), ("--series", schema.series)):
+            _expand(names, census, flag, complete or records >= 100)
+        reasons |= {name: "ignored" for name in census if is_under(name, schema.ignored)}
+        if not schema.fields:
+            schema = self._choose(census, reasons, complete)
+        other = "not chosen" if schema.pinned else NEW
+        unused = (name for name in census if name not in schema.fields)
+        passed_over = schema.passed_over | {name: reasons.get(name, other) for name in unused}
+        self._schema = msgspec.structs.replace(
+            schema, time=time, passed_over=passed_over, records=max(schema.records, records)
+        )
+        self.may_join.cache_clear()
 
-    def _choose(self, census: Census, reasons: Mapping[str, str], complete: bool) -> list[str]:
+    def _time_field(self, census: Census) -> str | None:
+        """The field that was named, or else the clock that moves most often."""
+        given = self.settings.time
+        pattern = self._schema.time_format
+        if given == NO_TIME:
+            return None
+        if given:
+            if given not in census:
+                raise _absent("--time", given, census)
+            if not _reads_as_time(census[given], pattern):
+                raise SettingError(
+                    f"--time names {given!r}, which holds no ISO 8601 time or epoch: say how it "
+                    "is written, as in --time-format '%d/%m/%Y %H:%M'"
+                )
+            return given
+        written = [n for n, f in census.items() if pattern and _reads_as_time(f, pattern, True)]
+        clocks = written or [name for name, found in census.items() if found.clock]
+        return max(clocks, key=lambda name: _orderliness(census[name], pattern), default=None)
+
+    def _choose(self, census: Census, reasons: Mapping[str, str], complete: bool) -> Schema:
         """A named field is a feature whatever it holds. A parent stands for its features."""
+        schema = self._schema
         given = self.settings.features
+        series: tuple[str, ...] = ()
+        if schema.series:  # a name that is no field's is that of a series
+            series = tuple(n for n in given if not any(is_under(field, [n]) for field in census))
+            given = tuple(name for name in given if name not in series)
+        else:
+            _expand(self.settings.ignore, census, "--ignore", complete)
         wanted = _expand(given, census, "--features", complete)
         if wanted and census.keys().isdisjoint(wanted):
             raise _absent("--features", wanted[0], census)
         named = {name for name in given if reasons.get(name) != "ignored"}
-        names = [name for name in wanted or census if name in named or name not in reasons]
-        if self.width and len(names) != self.width:
+        names = tuple(name for name in wanted or census if name in named or name not in reasons)
+        if self._width and len(names) != self._width:
             raise DataError(
-                f"the model has {self.width} unnamed features and the input has {len(names)}: "
+                f"the model has {self._width} unnamed features and the input has {len(names)}: "
                 "give --features or --ignore"
             )
-        return names
+        if not schema.series:
+            return msgspec.structs.replace(schema, fields=names)
+        bare = schema.bare or (names[0] if len(names) == 1 else None)
+        return msgspec.structs.replace(
+            schema, fields=names, bare=bare, wanted=series or schema.wanted, pinned=bool(given)
+        )
 
-    def note_latecomers(self, others: Mapping[str, object]) -> None:
-        for name, value in others.items():
-            if type(value) in (int, float) and len(self.passed_over) < MAX_LATECOMERS:
-                self.passed_over.setdefault(name, "not in the records that chose the features")
+    def _may_join(self, name: str) -> bool:
+        """Whether a carried field, or something within it, may yet become a feature."""
+        schema = self._schema
+        if name in schema.fields or is_under(name, [*schema.ignored, *schema.key, *schema.series]):
+            return False
+        known = [why for field, why in schema.passed_over.items() if is_under(field, [name])]
+        return (not known or any(why in WAITING for why in known)) and not is_no_reading(name)
 
     def require(self, name: str | None, flag: str) -> None:
-        if name is not None and name not in self.passed_over and name not in self.names:
-            raise _absent(flag, name, [*self.passed_over, *self.names])
+        known = [*self._schema.passed_over, *self.names]
+        if name is not None and name not in known:
+            raise _absent(flag, name, known)
 
     def no_features(self) -> DataError:
-        reasons = "; ".join(f"{name!r}: {why}" for name, why in list(self.passed_over.items())[:5])
+        passed_over = list(self._schema.passed_over.items())
+        reasons = "; ".join(f"{name!r}: {why}" for name, why in passed_over[:5])
         return DataError("no numeric field was found" + (f" ({reasons})" if reasons else ""))
+
+
+def _as_set(settings: Settings, schema: Schema) -> Schema:
+    """A flag that is given replaces what was saved."""
+    return msgspec.structs.replace(
+        schema,
+        pinned=schema.pinned or (bool(settings.features) and not schema.series),
+        ignored=tuple(dict.fromkeys(schema.ignored + settings.ignore)),
+        time_format=settings.time_format or schema.time_format,
+        key=() if settings.per_key else settings.key or schema.key,
+        series=settings.series or schema.series,
+        every=settings.every or schema.every,
+    )
+
+
+def _seconds(field: Field, pattern: str | None) -> np.ndarray:
+    """A field's first values as times, which is enough to judge it by."""
+    if not field.is_numeric:
+        return times.seconds_of(list(field.others.values())[:200], pattern)
+    numbers = field.numbers[:200].tolist()
+    return times.seconds_of([f"{n:.0f}" for n in numbers] if pattern else numbers, pattern)
+
+
+def _reads_as_time(field: Field, pattern: str | None, as_text: bool = False) -> bool:
+    seconds = _seconds(field, pattern)
+    if as_text and (field.is_numeric or not len(seconds)):
+        return False
+    return bool(np.count_nonzero(~np.isnan(seconds)) >= MOST * len(seconds))
+
+
+def _orderliness(field: Field, pattern: str | None) -> int:
+    """A record's own time goes forward more often than a date of birth or of installation does."""
+    steps = np.diff(_seconds(field, pattern))
+    return int(np.count_nonzero(steps > 0) - np.count_nonzero(steps < 0))
 
 
 def _absent(flag: str, name: str, known: Iterable[str]) -> SettingError:
@@ -102,11 +200,10 @@ def _absent(flag: str, name: str, known: Iterable[str]) -> SettingError:
 
 
 def _expand(wanted: Sequence[str], census: Census, flag: str, complete: bool) -> list[str]:
-    """A name also stands for the fields under it: `a` for `a.b` and `a[0]`."""
+    """The fields that these names stand for."""
     names = []
     for name in wanted:
-        under = re.compile(re.escape(name) + r"[.\[]")
-        found = [name] if name in census else [other for other in census if under.match(other)]
+        found = [name] if name in census else [other for other in census if is_under(other, [name])]
         if not found and complete:
             raise _absent(flag, name, census)
         if not found:

@@ -1,5 +1,6 @@
 """Every setting of the commands, defined once. None means "not given"."""
 
+import re
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -8,6 +9,7 @@ from streampca.monitor import policy
 
 FORMATS = ("csv", "tsv", "jsonl", "parquet", "npy", "float32", "float64")
 OUTPUT_FORMATS = FORMATS[:5]
+SECONDS = {"ms": 1e-3, "": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400}
 
 
 def _setting(group: str, kind: Any, help: str, default: Any = None, **more: Any) -> Any:
@@ -19,13 +21,55 @@ def count_or_share(text: object) -> int | float | str:
     return "all" if text == "all" else int(str(text)) if str(text).isdigit() else float(str(text))
 
 
+def duration(text: object) -> float:
+    """The seconds in `90s`, `5m`, `2h` or `30d`."""
+    found = re.fullmatch(r"(\d+\.?\d*) ?(ms|s|m|min|h|d|)", str(text).strip())
+    if not (found and float(found[1])):
+        raise ValueError(f"{text} is not a duration such as 10s, 5m, 2h or 30d")
+    return float(found[1]) * SECONDS[found[2]]
+
+
+def spelled(seconds: float) -> str:
+    unit = next((unit for unit in "dhm" if seconds % SECONDS[unit] == 0), "s")
+    return f"{seconds / SECONDS[unit]:g}{unit}"
+
+
 @dataclass(frozen=True)
 class Settings:
+    """Each field is a flag, a variable and a key of the settings file."""
+
     features: tuple[str, ...] = _setting(
         "input", str, "Fields to use, as a,b. Default: the numeric ones.", (), split=True
     )
     ignore: tuple[str, ...] = _setting(
         "input", str, "Fields to carry through and not learn, as a,b.", (), split=True
+    )
+    time: str | None = _setting(
+        "input", str, "The field with each record's time, or 'none'. Default: one that holds times."
+    )
+    time_format: str | None = _setting(
+        "input", str, "How that field is written if not in ISO 8601, such as '%d/%m/%Y %H:%M'."
+    )
+    key: tuple[str, ...] = _setting(
+        "input", str, "Keep a monitor for each value of these fields, as a,b.", (), split=True
+    )
+    max_keys: int = _setting(
+        "input", int, "The most monitors, in a partition with --per-key. Default: 10000.", 10_000
+    )
+    key_ttl: float = _setting(
+        "input", duration, "Drop a key that is silent for this long. Default: 30d.", 30 * 86_400.0
+    )
+    series: tuple[str, ...] = _setting(
+        "input", str, "The fields that say what a record measures, as a,b.", (), split=True
+    )
+    every: float | None = _setting(
+        "input", duration, "With --series, a row every 10s, 5m... Default: the records' cadence."
+    )
+    counter: tuple[str, ...] = _setting(
+        "input", str, "Running totals, learned as rates. Default: what only rises.", (), split=True
+    )
+    gauge: tuple[str, ...] = _setting(
+        "input", str, "Fields to learn as they are, even if they only rise.", (), split=True
     )
     missing_value: tuple[str, ...] = _setting(
         "input", str, "A value that means missing, such as -200. May be repeated.", ()
@@ -95,7 +139,7 @@ class Settings:
         "stream", int, "Rows after which a lasting shift becomes normal. Default: 300."
     )
     accept_minutes: float | None = _setting(
-        "stream", float, "On Kafka, the minutes of record time that it must also last. Default: 30."
+        "stream", float, "Among timed rows, the minutes that it must also last. Default: 30."
     )
     model: str | None = _setting("stream", str, "A saved model to start from.")
     save: str | None = _setting("stream", str, "Save the model to this file.")
@@ -125,9 +169,6 @@ class Settings:
         "kafka", float, "On a slow topic, refresh this often. Default: 60.", 60.0
     )
     per_key: bool = _setting("kafka", bool, "Keep a monitor for each message key.", False)
-    max_keys: int = _setting(
-        "kafka", int, "With --per-key, the most monitors in a partition. Default: 1000.", 1000
-    )
     schema_registry: str | None = _setting(
         "kafka", str, "The URL of a registry, for Avro, Protobuf and JSON Schema records."
     )

@@ -17,6 +17,7 @@ import msgspec
 import numpy as np
 
 from streampca.core.rows import Array
+from streampca.pipeline.carried import struct_of
 from streampca.pipeline.documents import Layout, check_depth, join
 
 SCALAR = str | int | float | bool | None | msgspec.UnsetType
@@ -83,7 +84,7 @@ class _Object:
         members += [(inner.struct() | None, None) for inner in self.objects.values()]
         members += [(Any if nests else SCALAR, msgspec.UNSET) for _, nests in self.carried.values()]
         keys = [*self.numbers, *self.vectors, *self.objects, *self.carried]
-        kind = _struct(members, keys, forbid_unknown_fields=True)
+        kind = struct_of(members, keys, forbid_unknown_fields=True)
         self.absent = kind()
         return kind
 
@@ -114,13 +115,9 @@ def _span(columns: list[int]) -> slice | list[int]:
     return slice(*bounds) if columns == list(range(*bounds)) else columns
 
 
-def _struct(members: list[tuple[Any, ...]], keys: list[str], **options: Any) -> Any:
-    named: list[Any] = [(f"a{place}", *member) for place, member in enumerate(members)]
-    rename = {f"a{place}": key for place, key in enumerate(keys)}
-    return msgspec.defstruct("Shape", named, rename=rename, gc=False, **options)
-
-
 class Shapes:
+    """The typed decoder for one layout, which is compiled anew as shapes are learned."""
+
     def __init__(self, layout: Layout) -> None:
         self.layout, self.root, self.arrays = layout, _Object(), False
         self.homes: dict[str | int, str] = {}
@@ -140,16 +137,13 @@ class Shapes:
         # Not strict, so that a number may come as a string.
         kind = _vector(len(self.layout.names)) if self.arrays else self.root.struct()
         self.decode: Callable[[bytes], Any] = msgspec.json.Decoder(kind, strict=False).decode
-        self._others: Any = None
 
-    def extract(self, found: list[Any]) -> tuple[Array, list[Any] | None]:
-        """The rows of decoded records, and their other fields."""
+    def extract(self, found: list[Any]) -> tuple[Array, dict[str, list[Any]]]:
+        """The rows of decoded records, and the columns of their other fields."""
         width = len(self.layout.names)
         if self.arrays:
-            return _matrix(found, width), None
-        rows, others = np.full((len(found), width), np.nan), dict[str, list[Any]]()
+            return _matrix(found, width), {}
+        rows = np.full((len(found), width), np.nan)
+        others: dict[str, list[Any]] = {}
         self.root.extract(found, rows, others)
-        if not others:
-            return rows, None
-        self._others = self._others or _struct([(Any,)] * len(others), list(others))
-        return rows, list(map(self._others, *others.values()))
+        return rows, others

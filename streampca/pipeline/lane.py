@@ -1,0 +1,280 @@
+"""One key's way through the engine: its stages, and then its monitor.
+
+    records -> assembler -> rates -> the model's columns -> tracker -> trainer
+                   `-> roster and trends -> changes to those columns
+"""
+
+import logging
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import groupby
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from streampca.core.errors import SettingError
+from streampca.core.features import Features, listed
+from streampca.core.schedule import Phase
+from streampca.core.storage import State
+from streampca.monitor.episodes import Stamps
+from streampca.monitor.scores import Scores
+from streampca.monitor.stream import Stream
+from streampca.pipeline.batch import Batch, Inputs
+from streampca.pipeline.changes import Change
+from streampca.pipeline.columnar import carried_on, pick
+from streampca.pipeline.counters import Rates, Trends
+from streampca.pipeline.outputs import Scored
+from streampca.pipeline.roster import Roster
+from streampca.pipeline.schema import Schema, is_meant
+from streampca.pipeline.screen import NO_FEATURE
+from streampca.pipeline.series import Assembler
+from streampca.pipeline.settings import Settings
+
+if TYPE_CHECKING:
+    from streampca.pipeline import stored
+
+log = logging.getLogger("streampca")
+
+NEWS = {
+    "join": "joins the features",
+    "retire": "is retired from the features, as it has no values",
+    "counter": "only rises, so its rate is learned",
+    "gauge": "also falls, so it is learned as it is",
+}
+
+
+class Lane:
+    """Holds one key's stages and its stream."""
+
+    def __init__(self, stream: Stream[Any], schema: Schema, settings: Settings) -> None:
+        self.stream = stream
+        self.key: str | None = None
+        self.seen_at = math.nan  # the stream time of its latest record
+        self.counters: frozenset[str] = frozenset()
+        self._schema = schema
+        self._settings = settings
+        self._time = math.nan  # of its latest row
+        self._assembler = Assembler(schema.every, schema.bare) if schema.series else None
+        self._rates = Rates()
+        policy = stream.tracker.policy
+        can_change = policy.learn != "none" and not stream.trainer.model.kernel
+        self._trends = Trends() if can_change else None
+        self._roster = None
+        if can_change and (schema.series or not schema.pinned):
+            whole_input = not (schema.key or schema.series or settings.per_key)
+            self._roster = Roster(schema.records if whole_input else 0, self._retiring_seconds())
+
+    def _retiring_seconds(self) -> float:
+        return 60 * self.stream.tracker.policy.accept_minutes
+
+    def step(self, batch: Batch) -> list[Scored]:
+        return self._take(self._assembler.step(batch) if self._assembler else batch)
+
+    # While the key sends nothing
+
+    @property
+    def patience(self) -> float:
+        """The seconds of silence after which `wait` has something to do."""
+        return self._assembler.patience if self._assembler else math.inf
+
+    @property
+    def records_until_patient(self) -> int | None:
+        """How many records are left of a warm-up, in which `patience` is not known."""
+        trainer = self.stream.trainer
+        if self._assembler or not trainer.model.started or trainer.phase is Phase.LIVE:
+            return None
+        until_refresh: int | None = trainer.rows_until_refresh
+        return until_refresh
+
+    def wait(self, seconds: float, inputs: Inputs) -> list[Scored]:
+        return self._take(self._assembler.wait(seconds, inputs)) if self._assembler else []
+
+    def settle(self, inputs: Inputs) -> list[Scored]:
+        """The source has nothing more for now."""
+        return self._take(self._assembler.settle(inputs)) if self._assembler else []
+
+    def finish(self, inputs: Inputs) -> list[Scored]:
+        """The source, or the key, has ended."""
+        return self._take(self._assembler.finish(inputs)) if self._assembler else []
+
+    # Rows
+
+    def _take(self, batch: Batch) -> list[Scored]:
+        parts = [Scored(replace(batch.take(slice(0)), rejects=batch.rejects))] * bool(batch.rejects)
+        batch = self._timed(self._kept(batch))
+        if not len(batch):
+            return parts
+        self._start(batch)
+        start = 0
+        for row, changes in groupby(self._changes(batch), key=lambda change: change.row):
+            if row > start:
+                parts.append(self._run(batch.take(slice(start, row))))
+            self.apply(changes)
+            start = row
+        parts.append(self._run(batch.take(slice(start, None)) if start or parts else batch))
+        return parts
+
+    def _kept(self, batch: Batch) -> Batch:
+        """Assembled rows without the series that the settings leave out."""
+        if not (self._assembler and (self._schema.ignored or self._schema.wanted)):
+            return batch
+        batch = _with_columns(batch, tuple(filter(self._schema.keeps, batch.names)))
+        return batch.take(np.flatnonzero(~np.isnan(batch.rows).all(axis=1)))
+
+    def _timed(self, batch: Batch) -> Batch:
+        """A record that lacks its time takes that of the one before."""
+        times = batch.times
+        if times is None or not len(times):
+            return batch
+        if math.isnan(times.sum()):
+            times = carried_on(times[:, None], ~np.isnan(times[:, None]), np.array([self._time]))
+            batch = replace(batch, times=times[1:, 0])
+        self._time = times.item(-1)
+        return batch
+
+    def _start(self, batch: Batch) -> None:
+        model = self.stream.trainer.model
+        names = self._schema.fields
+        if model.started:
+            if not model.features.names:
+                model.rename(Features(len(names), names))
+            return
+        if self._assembler:
+            names = tuple(np.array(batch.names, object)[~np.isnan(batch.rows[0])])
+        # From so little, the features are not all known yet, so k may exceed them.
+        growing = bool(self._roster and (self._assembler or self._schema.records < 3))
+        model.start(Features(len(names), names), growing)
+
+    def _changes(self, batch: Batch) -> list[Change]:
+        names = self.stream.trainer.model.names
+        changes = []
+        if self._roster:
+            changes += self._roster.scan(batch, names)
+            names = self._roster.names
+        if given := self._settings.counter + self._settings.gauge:
+            changes += self._as_set(names)
+            names = tuple(name for name in names if not is_meant(name, given))
+        if self._trends:
+            changes += self._trends.scan(batch, names, self.counters)
+        return sorted(changes, key=lambda change: change.row)
+
+    def _as_set(self, names: tuple[str, ...]) -> Iterator[Change]:
+        """The changes that --counter and --gauge ask for."""
+        for name in names:
+            is_counter = name in self.counters
+            if is_meant(name, self._settings.gauge if is_counter else self._settings.counter):
+                if not self._trends:
+                    raise SettingError(f"this model cannot change how it reads {name!r}")
+                yield Change(0, name, "gauge" if is_counter else "counter")
+
+    def apply(self, changes: Iterable[Change]) -> None:
+        """Changes the model's columns. A column that is read another way starts again."""
+        before = self.stream.trainer.model.names
+        features = dict.fromkeys(before)
+        counters = set(self.counters)
+        for _, name, kind in changes:
+            if kind == "join":
+                features[name] = None
+            elif kind == "retire" and len(features) > 1:
+                features.pop(name, None)
+            elif kind != "retire":
+                (counters.add if kind == "counter" else counters.discard)(name)
+        turned = self.counters ^ counters
+        news = {
+            "join": [name for name in features if name not in before],
+            "retire": [name for name in before if name not in features],
+            "counter": sorted(turned & counters),
+            "gauge": sorted(turned - counters),
+        }
+        self._tell(news)
+        known = set(self._roster.names if self._roster else ()).union(features)
+        self.counters = frozenset(counters & known)
+        renewed = [name for name in before if name in turned and name in features]
+        if renewed or news["join"] or news["retire"]:
+            self.stream.change_columns(tuple(features), renewed)  # type: ignore[attr-defined]
+
+    def _tell(self, news: dict[str, list[str]]) -> None:
+        tracker = self.stream.tracker
+        owner = f" of {tracker.episodes.where}" if tracker.episodes.where else ""
+        for kind, names in news.items():
+            if names:
+                log.info(f"from row {tracker.seen:,}{owner}, {listed(names)} {NEWS[kind]}")
+
+    def _run(self, batch: Batch) -> Scored:
+        features = self.stream.trainer.model.names
+        if batch.names != features:
+            batch = _with_columns(batch, features)
+            if batch.places is not None and not batch.complete:
+                empty = batch.places[np.isnan(batch.rows).all(axis=1)]
+                batch = batch.without(dict.fromkeys(empty.tolist(), NO_FEATURE))
+        if not len(batch):
+            return Scored(batch)
+        batch = self._rates.step(batch, self.counters)
+        times = batch.times
+        stamps = Stamps(
+            None if times is None or math.isnan(times[0]) else times,
+            None if batch.places is None else batch.inputs.positions[batch.places],
+            batch.inputs.unit,
+        )
+        return Scored(batch, self._score(batch, stamps), self.key)
+
+    def _score(self, batch: Batch, stamps: Stamps) -> Scores | None:
+        return self.stream.run(batch.rows, stamps)
+
+    def state(self) -> State:
+        """The stages' state, which goes beside the stream's."""
+        return {
+            "key": self.key,
+            "counters": sorted(self.counters),
+            "times": np.array([self.seen_at, self._time]),
+            "assembler": self._assembler and self._assembler.state(),
+            "rates": self._rates.figures.state(),
+            "trends": self._trends and self._trends.state(),
+            "roster": self._roster and self._roster.state(),
+        }
+
+    def restore(self, state: "stored.Stages", same_input: bool) -> None:
+        """Unless it goes on with the `same_input`, the latest readings and open rows are left."""
+        self.key = state.key
+        self.counters = frozenset(state.counters)
+        if self._trends and state.trends:
+            self._trends.restore(state.trends, same_input)
+        if self._roster and state.roster:
+            self._roster.restore(state.roster)
+        if same_input:
+            self.seen_at, self._time = state.times.tolist()
+            self._rates.figures.restore(state.rates)
+        if self._assembler and state.assembler:
+            if same_input:
+                self._assembler.restore(state.assembler)
+            else:
+                every = self._schema.every or state.assembler.every
+                self._assembler = Assembler(every, self._schema.bare)
+
+
+def _with_columns(batch: Batch, names: tuple[str, ...]) -> Batch:
+    rows = pick(batch.rows, batch.names, names)
+    read_at = None if batch.read_at is None else pick(batch.read_at, batch.names, names)
+    complete = not np.isnan(rows).any()
+    return replace(batch, rows=rows, names=names, read_at=read_at, complete=complete)
+
+
+class FittingLane(Lane):
+    """Learns every row, and scores none. It may look ahead, so a change holds for a whole batch."""
+
+    def _retiring_seconds(self) -> float:
+        return math.inf
+
+    def _changes(self, batch: Batch) -> list[Change]:
+        return [change._replace(row=0) for change in super()._changes(batch)]
+
+    def _score(self, batch: Batch, stamps: Stamps) -> None:
+        self.stream.fit_more(batch.rows, stamps)  # type: ignore[attr-defined]
+
+
+class ProjectingLane(Lane):
+    """Gives the scores alone, since the anomaly figures cost d x d a row."""
+
+    def _score(self, batch: Batch, stamps: Stamps) -> Scores:
+        return Scores.bare(self.stream.trainer.model.project(batch.rows))

@@ -1,0 +1,57 @@
+"""The one way from any reader's numbers to a batch: times, keys, late fields, and the checks."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from streampca.core.rows import NO_HOLES, Array, is_ordinary, refusal, too_large
+from streampca.pipeline.batch import Batch, Inputs, Problems
+from streampca.pipeline.carried import Carried
+from streampca.pipeline.selection import Selection
+
+NO_FEATURE = "no feature is present"
+
+
+def screened(
+    rows: Array,
+    carried: Carried,
+    problems: Problems,
+    selection: Selection,
+    record: Callable[[int], bytes],
+) -> Batch:
+    """A batch of the usable rows. `problems` gives those already known to be bad."""
+    schema = selection.schema
+    names = schema.fields
+    if names and not schema.pinned and (late := carried.numbers(selection)):
+        values = np.column_stack(list(late.values()))
+        rows = np.hstack([rows, np.where(too_large(values), np.nan, values)])
+        names += tuple(late)
+    for value in selection.missing_numbers:
+        rows = np.where(rows == rows.dtype.type(value), np.nan, rows)
+    complete = bool(names) and (not rows.size or is_ordinary(rows))
+    if not complete:
+        _refuse_values(rows, names, problems, selection.holes)
+    places = np.arange(len(rows))
+    return Batch(
+        rows,
+        names,
+        Inputs(schema, carried, record, places),
+        places,
+        times=carried.times(schema.time, schema.time_format) if schema.time else None,
+        keys=carried.labels(schema.key, "/") if schema.key else None,
+        series=carried.labels(schema.series, ".") if schema.series else None,
+        complete=complete,
+    ).without(problems)
+
+
+def _refuse_values(
+    rows: Array, names: tuple[str, ...], problems: Problems, takes_holes: bool
+) -> None:
+    holes = np.isnan(rows)
+    for place in np.flatnonzero(holes.all(axis=1)).tolist():
+        problems.setdefault(place, NO_FEATURE)
+    refused = too_large(rows) if takes_holes else too_large(rows) | holes
+    for place in np.flatnonzero(refused.any(axis=1)).tolist():
+        column = int(refused[place].argmax())
+        cause = NO_HOLES if holes[place, column] else refusal(float(rows[place, column]))
+        problems.setdefault(place, f"feature {names[column]!r}: {cause}")
