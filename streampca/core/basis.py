@@ -2,14 +2,15 @@
 
 import math
 import warnings
-from dataclasses import dataclass, fields
-from functools import cached_property
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
 from streampca.core import align
+from streampca.core.columns import ColumnChange
 from streampca.core.errors import StreamPCAWarning
 from streampca.core.holes import FactorModel, FullModel
+from streampca.core.locks import cached_property
 from streampca.core.mean import Mean, degrees_of_freedom
 from streampca.core.options import MAX_SKETCHED_SHARE, Options
 from streampca.core.rows import Array, Rows, block_rows, dense, rows_with_holes, spans
@@ -61,6 +62,9 @@ class Basis:
         k, width = _count(spectrum, wanted), len(spectrum.var)
         variances = spectrum.variances[:k].copy()
         components = align.keep_signs(spectrum.axes[:k], previous.live_axes if previous else None)
+        if k > width:  # the scores keep their width, with zeros where the columns run out
+            variances = np.pad(variances, (0, k - width))
+            components = np.pad(components, ((0, k - width), (0, 0)))
         rotation = None
         if options.align == "rotate" and previous:
             rotation = align.procrustes(_live(components, variances), previous.output_axes)
@@ -111,6 +115,21 @@ class Basis:
     def state(self) -> State:
         state = {field.name: getattr(self, field.name) for field in fields(self)}
         return state | {"mean": self.mean._asdict()}
+
+    def with_columns(self, change: ColumnChange) -> "Basis":
+        """The same scores from other columns. A new column is constant, and has no loading.
+
+        Without a column that had loadings, the components are good only for aligning the next.
+        """
+        return replace(
+            self,
+            id=self.id + 1,
+            mean=self.mean.with_columns(change),
+            var=change.take(self.var),
+            scale=change.take(self.scale, 1.0),
+            components=change.take(self.components),
+            covariance=None if self.covariance is None else change.take_square(self.covariance),
+        )
 
     @property
     def variance_ratios(self) -> Array:

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from streampca.core import solve
+from streampca.core.columns import ColumnChange
 from streampca.core.mean import Mean, degrees_of_freedom
 from streampca.core.options import Options
 from streampca.core.pairwise import Pairwise
@@ -41,6 +42,19 @@ class Covariance:
         pairwise = state["pairwise"] and Pairwise.restore(state["pairwise"], width)
         scatter = array(state, "scatter", width, width)
         return cls(Mean.restore(state["mean"], width), scatter, pairwise)
+
+    @classmethod
+    def of_pairwise(cls, pairs: Pairwise) -> Self:
+        """The summary of the rows that `pairs` covers. If none has a hole, they are complete."""
+        width = len(pairs.origin)
+        if pairs.has_holes:
+            return cls(Mean.empty(width), np.zeros((width, width)), pairs)
+        mean = Mean(pairs.total, pairs.origin, pairs.offset.diagonal())
+        return cls(Mean.empty(width).pooled(mean)[0], (pairs.scatter + pairs.scatter.T) / 2)
+
+    def __setstate__(self, state: State) -> None:
+        # The scatter is updated in place, and joblib may have mapped it from a file.
+        vars(self).update(state, scatter=np.require(np.asarray(state["scatter"]), None, ["W", "O"]))
 
     def state(self) -> State:
         pairwise = self.pairwise and self.pairwise._asdict()
@@ -88,15 +102,28 @@ class Covariance:
         if other.pairwise:
             self._pool(other.pairwise)
 
-    def reordered(self, order: Array) -> Self:
-        pairwise = self.pairwise and self.pairwise.reordered(order)
-        return type(self)(self.mean.reordered(order), self.scatter[np.ix_(order, order)], pairwise)
+    def with_columns(self, change: ColumnChange) -> Self:
+        if change.adds_holes:
+            return self.of_pairwise(self.all_pairs().with_columns(change))
+        changed = type(self)(self.mean.with_columns(change), change.take_square(self.scatter))
+        if self.pairwise:
+            pairs = self.pairwise.with_columns(change)
+            if pairs.has_holes:
+                changed.pairwise = pairs
+            else:
+                changed.merge(self.of_pairwise(pairs))
+        return changed
+
+    def all_pairs(self) -> Pairwise:
+        """The complete rows and those with holes, together."""
+        complete = Pairwise.of_complete(self.mean, self.scatter)
+        return self.pairwise.pooled(complete) if self.pairwise else complete
 
     def moments(self, ddof: int) -> tuple[Mean, Array]:
         """The mean and a new covariance matrix; with holes, as `pandas.DataFrame.cov` gives it."""
         if not self.pairwise:
             return self.mean, self.scatter / degrees_of_freedom(self.mean.weight, ddof)
-        pairs = self.pairwise.pooled(Pairwise.of_complete(self.mean, self.scatter))
+        pairs = self.all_pairs()
         mean = Mean(float(pairs.weight.max()), pairs.origin, pairs.offset.diagonal().copy())
         covariance = pairs.scatter / degrees_of_freedom(pairs.weight, ddof)
         np.fill_diagonal(covariance, covariance.diagonal().clip(0))

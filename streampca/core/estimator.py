@@ -1,7 +1,7 @@
 """`StreamingPCA`: the public face of a learner, with names, frames and saving."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from dataclasses import asdict, fields
 from typing import Any, ClassVar, Self
 
@@ -9,10 +9,12 @@ import numpy as np
 
 from streampca.core import frames, storage
 from streampca.core.basis import Basis
+from streampca.core.columns import ColumnChange
 from streampca.core.errors import DataError, ModelFileError, NotFittedError, SettingError
 from streampca.core.features import Features, listed, one_row
 from streampca.core.learned import Learned
 from streampca.core.learner import Learner, padded
+from streampca.core.locks import fork_safe_lock
 from streampca.core.options import Options
 from streampca.core.rows import Array, Rows, check_weights, take
 from streampca.core.storage import PathLike, State
@@ -105,11 +107,10 @@ class StreamingPCA(Learned):
         """Learns (n, d) rows, from one up. Weights are frequencies. Nothing is solved yet."""
         if not self.learner and _is_empty_list(X):
             return self
-        with self.threads():
+        with self._locked(), self.threads():
             learner, rows, weights = self.admit(X, sample_weight)
-            with learner.lock:
-                for span, block in self._embedded(rows):
-                    learner.add(block, take(weights, span))
+            for span, block in self._embedded(rows):
+                learner.add(block, take(weights, span))
         return self
 
     def merge(self, other: "StreamingPCA") -> Self:
@@ -126,7 +127,7 @@ class StreamingPCA(Learned):
         with other.learner.lock:
             summary, n_samples = other.learner.summary(), other.learner.n_samples
         if self.features and (order := _order(self.features, other.features)) is not None:
-            summary = summary.reordered(order)
+            summary = summary.with_columns(ColumnChange(order))
         learner = self.learner or self.start(Features(other.features.width, other.features.names))
         learner.merge(summary, n_samples)
         return self
@@ -143,7 +144,7 @@ class StreamingPCA(Learned):
 
     def transform_then_learn(self, X: Any) -> Any:
         """(n, k) scores, each on the basis of the last refresh before its row."""
-        with self.threads():
+        with self._locked(), self.threads():
             learner, rows, _ = self.admit(X)
             return self._scores(X, rows, learner.project_then_learn, learner.last_basis)
 
@@ -194,7 +195,7 @@ class StreamingPCA(Learned):
 
     def save(self, path: PathLike) -> None:
         """Writes an `.npz` file, whole or not at all, from which learning resumes exactly."""
-        with self.learner.lock if self.learner else nullcontext():
+        with self._locked():
             storage.save({"model": self.state()}, path)
 
     @classmethod
@@ -233,9 +234,10 @@ class StreamingPCA(Learned):
 
     def start(self, features: Features, state: State | None = None) -> Learner:
         """Fixes the columns."""
-        learner = Learner(
-            self.options, self._inner_width(features.width), state and state["learner"]
-        )
+        width = self._inner_width(features.width)
+        if not state:  # a saved model's columns may have changed since it started
+            self.options.check_count(width)
+        learner = Learner(self.options, width, state and state["learner"])
         self.features, self.learner = features, learner
         return learner
 
@@ -248,6 +250,10 @@ class StreamingPCA(Learned):
 
     def threads(self) -> AbstractContextManager[None]:
         return for_width(self.learner.width if self.learner else 0)
+
+    def _locked(self) -> AbstractContextManager[object]:
+        """Also holds off a fork, which would hang a product that OpenBLAS has shared out."""
+        return self.learner.lock if self.learner else fork_safe_lock()
 
     def embed(self, rows: Rows) -> Rows:
         """Checked rows as the learner sees them."""

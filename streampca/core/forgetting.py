@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from streampca.core.columns import ColumnChange
 from streampca.core.options import Options
 from streampca.core.rows import Array, Rows, check_values, stack
 from streampca.core.storage import State, array, restore_rows, rows_state
-from streampca.core.summary import Summary, absorb, summary_kind
+from streampca.core.summary import Summary, absorb, changed, summary_kind
 
 
 class History:
@@ -18,6 +19,7 @@ class History:
     def __init__(self, options: Options, width: int, state: State | None = None) -> None:
         kind = summary_kind(options, width)
         self.summary = kind.restore(state, options, width) if state else kind.empty(options, width)
+        self.options = options
         self.half_life = options.half_life
 
     def state(self) -> State:
@@ -35,6 +37,11 @@ class History:
 
     def total(self) -> Summary:
         return self.summary
+
+    def with_columns(self, change: ColumnChange) -> "History":
+        history = copy.copy(self)
+        history.summary = changed(self.summary, change, self.options)
+        return history
 
 
 @dataclass
@@ -92,6 +99,12 @@ class Window:
             joined = stack([p.rows for p in parts]), np.concatenate([p.weights for p in parts])
             self.blocks.append(_Block(*joined))
             start = stop
+
+    def with_columns(self, change: ColumnChange) -> "Window":
+        window = Window(self.options, change.width)
+        for block in self.blocks:
+            window.add(change.rows(block.rows), block.weights)
+        return window
 
     def _expire(self, count: int) -> None:
         while count > 0:

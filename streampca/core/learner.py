@@ -4,7 +4,6 @@ Everything here takes checked rows. One thread may learn while others read `basi
 """
 
 import copy
-import threading
 import time
 import warnings
 from collections.abc import Iterator
@@ -13,9 +12,11 @@ from typing import Any
 import numpy as np
 
 from streampca.core.basis import Basis
+from streampca.core.columns import ColumnChange
 from streampca.core.errors import ModelFileError, NotFittedError, StreamPCAWarning
 from streampca.core.forgetting import History, Window
 from streampca.core.histogram import Histogram
+from streampca.core.locks import fork_safe_lock
 from streampca.core.mean import Mean
 from streampca.core.options import Options
 from streampca.core.rows import Array, Rows, take
@@ -31,12 +32,12 @@ PROVISIONAL_GROWTH = 1.25
 
 
 class Learner:
+    """Holds a summary of the rows, the basis last solved from it, and when the next is due."""
+
     def __init__(self, options: Options, width: int, state: State | None = None) -> None:
-        options.check_width(width)
-        check_memory(options, width)
-        self.options, self.width = options, width
-        self.warmup, self.period = options.warmup_rows(width), options.refresh_rows(width)
-        self.lock = threading.RLock()
+        self.options = options
+        self._set_width(width)
+        self.lock = fork_safe_lock()
         self.n_samples = 0
         self.failures = 0
         self.solve_seconds = Histogram()
@@ -44,7 +45,6 @@ class Learner:
         self.warm = False
         self._memory = self._new_memory(state and state["summary"])
         self._buffer = bytearray()
-        self._capacity = min(8 * width * BUFFER_ROWS, BUFFER_BYTES)
         self._basis: Basis | None = None
         self._anchor: Basis | None = None  # the last basis that was not provisional
         self._stale = False  # whether the next read must solve
@@ -52,6 +52,14 @@ class Learner:
         if state:
             self._restore(state)
         self._due = self._next_refresh()
+
+    def _set_width(self, width: int) -> None:
+        self.options.check_width(width)
+        check_memory(self.options, width)
+        self.width = width
+        self.warmup = self.options.warmup_rows(width)
+        self.period = self.options.refresh_rows(width)
+        self._capacity = min(8 * width * BUFFER_ROWS, BUFFER_BYTES)
 
     def _new_memory(self, state: State | None = None) -> History | Window:
         return (Window if self.options.window else History)(self.options, self.width, state)
@@ -86,7 +94,28 @@ class Learner:
         return vars(self) | {"lock": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, lock=threading.RLock())
+        vars(self).update(state, lock=fork_safe_lock())
+
+    def with_columns(self, change: ColumnChange) -> "Learner":
+        """A learner of the same rows with other columns. This one stays as it is.
+
+        The scores keep their width, signs and rotation. A new column counts from the next refresh,
+        so adding one costs a copy of the summary and no solve. Dropping one solves at once.
+        """
+        with self.lock:
+            self._flush()
+            learner = copy.copy(self)
+            learner._set_width(change.width)
+            learner._memory = self._memory.with_columns(change)
+            learner._buffer = bytearray()
+            learner.solve_seconds = copy.deepcopy(self.solve_seconds)
+            learner._basis = learner._anchor = self._basis and self._basis.with_columns(change)
+            if self._anchor is not self._basis:
+                learner._anchor = self._anchor and self._anchor.with_columns(change)
+        learner._due = learner._next_refresh()
+        if learner._basis and change.drops_any(self.width):
+            learner._solve()
+        return learner
 
     # Batch verbs
 
@@ -209,7 +238,7 @@ class Learner:
 
     def _next_refresh(self) -> int:
         if not self.warm:
-            return self.warmup
+            return max(self.warmup, self.n_samples + 1)  # fewer columns may have shortened it
         if self.n_samples >= self.period:
             return (self.n_samples // self.period + 1) * self.period
         return min(self.warmup << (self.n_samples // self.warmup).bit_length(), self.period)
@@ -281,7 +310,8 @@ class Learner:
             self._anchor = basis
 
     def _basis_of(self, summary: Summary, wanted: float | None, previous: Basis | None) -> Basis:
-        spectrum = summary.solve(self.options, wanted)
+        solvable = min(wanted, self.width) if isinstance(wanted, int) else wanted
+        spectrum = summary.solve(self.options, solvable)
         serial = self._basis.id + 1 if self._basis else 1
         return Basis.of(
             spectrum, self.options, wanted, previous, id=serial, n_samples=self.n_samples

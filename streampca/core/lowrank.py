@@ -11,6 +11,11 @@ Each cut removes a positive semidefinite matrix of known norm. Their sum bounds 
 
 When standardizing, the sketch stays in the rows' units, and only the choice of what to cut is made
 in the scales known at the time. Means, column variances and the total variance are exact.
+
+A hole is learned as its conditional mean, but a column that has had no value yet has none. Those
+rows are left out of that column's weight, so its mean and variance are those of its own rows. Its
+correlation with an older column is low by the square root of the share of the weight that it has,
+which keeps the matrix positive semidefinite, and mends as rows arrive.
 """
 
 from contextlib import suppress
@@ -20,6 +25,7 @@ from typing import Self
 import numpy as np
 
 from streampca.core import sparse
+from streampca.core.columns import ColumnChange
 from streampca.core.holes import FactorModel
 from streampca.core.mean import Mean, degrees_of_freedom
 from streampca.core.options import Options
@@ -44,24 +50,35 @@ class LowRank:
     sketch: Array  # (at most r, d)
     squares: Array  # (d,) the scatter's diagonal
     lost: Array  # (d,)
+    absent: Array  # (d,) the weight of the rows from before each column's first value
     # Rows wait for a full block, so the result does not depend on how the input was cut.
     waiting: list[tuple[Rows, Array]] = field(default_factory=list)
 
     @classmethod
     def empty(cls, options: Options, width: int) -> Self:
-        arrays = np.zeros((0, width)), np.zeros(width), np.zeros(width)
+        arrays = np.zeros((0, width)), np.zeros(width), np.zeros(width), np.zeros(width)
         return cls(options.sketch_rank(width), options.standardize, Mean.empty(width), *arrays)
 
     @classmethod
     def restore(cls, state: State, options: Options, width: int) -> Self:
         mean, sketch = Mean.restore(state["mean"], width), array(state, "sketch", None, width)
         squares, lost = (array(state, name, width, least=0) for name in ("squares", "lost"))
-        return cls(options.sketch_rank(width), options.standardize, mean, sketch, squares, lost)
+        absent = array(state, "absent", width, least=0) if "absent" in state else np.zeros(width)
+        rank = options.sketch_rank(width)
+        return cls(rank, options.standardize, mean, sketch, squares, lost, absent)
 
     def state(self) -> State:
         self._flush()
         arrays = {"sketch": self.sketch, "squares": self.squares, "lost": self.lost}
+        if self.absent.any():
+            arrays["absent"] = self.absent
         return {"mean": self.mean._asdict(), **arrays}
+
+    @property
+    def column_weights(self) -> Array:
+        """(d,): the weight of the rows since each column's first value."""
+        weights: Array = (self.mean.weight - self.absent).clip(0)
+        return weights
 
     def add(self, rows: Rows, weights: Array | None) -> None:
         if not isinstance(rows, np.ndarray) and np.isnan(rows.data).any():
@@ -99,17 +116,21 @@ class LowRank:
         self.waiting = []
 
     def _add_dense(self, rows: Array, weights: Array) -> None:
+        absent: Array | float = 0.0
         if not is_ordinary(rows):
+            absent = weights.sum() * (np.isnan(rows).all(axis=0) & (self.column_weights == 0))
             rows = self._filled(rows, weights)
         kept = len(self.sketch)
         stacked = np.empty((kept + len(rows) + 1, rows.shape[1]))
         stacked[:kept], update = self.sketch, stacked[kept:]
-        mean = self.mean.absorb(rows, None if (weights == 1).all() else weights, update)
+        block = Mean.centre(rows, None if (weights == 1).all() else weights, update[:-1])
+        mean, update[-1] = self._pooled(block, absent)
         self._cut(stacked, mean, self.squares + np.einsum("ij,ij->j", update, update))
+        self.absent = self.absent + absent
 
     def _add_sparse(self, rows: Rows, weights: Array) -> None:
         block = sparse.Centred(rows, weights)
-        mean, bridge = self.mean.pooled(block.mean)
+        mean, bridge = self._pooled(block.mean, 0.0)
         squares = self.squares + block.squares + bridge**2
         metric = self._metric(squares)
         known = np.vstack([self.sketch, bridge])
@@ -119,13 +140,31 @@ class LowRank:
         missed = before - np.einsum("ij,ij->j", stacked, stacked) @ metric
         self._cut(stacked, mean, squares, max(missed, 0.0))
 
+    def _pooled(self, other: Mean, absent: Array | float) -> tuple[Mean, Array]:
+        """`Mean.pooled`, in which a column that started late has its own weights."""
+        mean, bridge = self.mean.pooled(other)
+        if len(late := (self.absent + absent).nonzero()[0]):
+            mine = self.column_weights[late]
+            theirs = np.broadcast_to(other.weight - absent, len(bridge))[late].clip(0)
+            share = np.divide(theirs, mine + theirs, out=np.zeros(len(late)), where=theirs > 0)
+            start = (self.mean.origin + self.mean.offset)[late]
+            gap = (other.origin + other.offset)[late] - start
+            mean.origin[late] = start + share * gap
+            mean.offset[late] = 0.0
+            bridge[late] = gap * np.sqrt(share * mine)
+        return mean, bridge
+
     def _filled(self, rows: Array, weights: Array) -> Array:
-        """Holes take their conditional mean under the sketch so far."""
+        """Holes take their conditional mean under the sketch so far, or else the block's mean."""
         holes = np.isnan(rows)
-        if not self.mean.weight:
+        unseen = self.column_weights == 0
+        if unseen.any():
             present = weights @ ~holes
             centre = weights @ np.where(holes, 0.0, rows) / np.where(present, present, 1.0)
-            return np.where(holes, centre, rows)
+            rows = np.where(holes & unseen, centre, rows)
+            holes &= ~unseen
+            if not holes.any():
+                return rows
         found = self._spectrum(ddof=0, count=0)
         noise = max(found.total - found.variances.sum(), 0) / max(rows.shape[1] - self.rank, 1)
         model = FactorModel(found.axes, found.variances, noise, found.scale)
@@ -153,22 +192,34 @@ class LowRank:
         self.mean = self.mean.decayed(factor)
         self.sketch = self.sketch * factor**0.5
         self.squares, self.lost = self.squares * factor, self.lost * factor
+        self.absent = self.absent * factor
         self.waiting = [(rows, weights * factor) for rows, weights in self.waiting]
 
     def merge(self, other: Self) -> None:
         self._flush()
         other._flush()
-        mean, bridge = self.mean.pooled(other.mean)
+        mean, bridge = self._pooled(other.mean, other.absent)
         squares = self.squares + other.squares + bridge**2
         self._cut(np.vstack([self.sketch, other.sketch, bridge]), mean, squares)
         self.lost = self.lost + other.lost
+        self.absent = self.absent + other.absent
 
-    def reordered(self, order: Array) -> Self:
+    def with_columns(self, change: ColumnChange) -> Self:
         self._flush()
-        sketch, squares, lost = self.sketch[:, order], self.squares[order], self.lost[order]
         return replace(
-            self, mean=self.mean.reordered(order), sketch=sketch, squares=squares, lost=lost
+            self,
+            mean=self.mean.with_columns(change),
+            sketch=change.take(self.sketch),
+            squares=change.take(self.squares),
+            lost=change.take(self.lost),
+            absent=change.take(self.absent, self.mean.weight if change.past == "hole" else 0.0),
+            waiting=[],
         )
+
+    def set_rank(self, rank: int) -> None:
+        """Cuts the sketch to `rank` rows, or lets it grow to as many."""
+        self.rank = rank
+        self._cut(self.sketch, self.mean, self.squares)
 
     def solve(self, options: Options, wanted: int | float | None) -> Spectrum:
         self._flush()
@@ -176,7 +227,7 @@ class LowRank:
 
     def _spectrum(self, ddof: int, count: int) -> Spectrum:
         """The sketch's directions, then null ones to make up `count`."""
-        freedom = degrees_of_freedom(self.mean.weight, ddof)
+        freedom = degrees_of_freedom(self.column_weights, ddof)
         var, scale = column_scales(self.mean, self.squares / freedom, self.standardize)
         gain = (var > 0) / scale / np.sqrt(freedom)
         sketch = self.sketch * gain

@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from streampca.core.columns import ColumnChange
 from streampca.core.rows import Array, ones
 from streampca.core.storage import State, array, number
 
@@ -36,8 +37,8 @@ class Mean(NamedTuple):
     def decayed(self, factor: float) -> "Mean":
         return Mean(self.weight * factor, self.origin, self.offset)
 
-    def reordered(self, order: Array) -> "Mean":
-        return Mean(self.weight, self.origin[order], self.offset[order])
+    def with_columns(self, change: ColumnChange) -> "Mean":
+        return Mean(self.weight, change.take(self.origin), change.take(self.offset))
 
     def pooled(self, other: "Mean") -> tuple["Mean", Array]:
         """The joint mean, and the bridge."""
@@ -56,7 +57,12 @@ class Mean(NamedTuple):
 
         Fills (n + 1, d) `out` so that `out.T @ out` is what the rows add to the scatter.
         """
-        centred = out[:-1]
+        mean, out[-1] = self.pooled(self.centre(rows, weights, out[:-1]))
+        return mean
+
+    @classmethod
+    def centre(cls, rows: Array, weights: Array | None, centred: Array) -> "Mean":
+        """The mean of `rows`. Fills `centred` so that `centred.T @ centred` is their scatter."""
         shares = ones(len(rows)) if weights is None else weights
         origin = rows[0 if weights is None else weights.argmax()].astype(np.float64)
         np.subtract(rows, origin, out=centred)
@@ -65,8 +71,7 @@ class Mean(NamedTuple):
         centred -= offset
         if weights is not None:
             centred *= np.sqrt(weights)[:, None]
-        mean, out[-1] = self.pooled(Mean(weight, origin, offset))
-        return mean
+        return cls(weight, origin, offset)
 
 
 def degrees_of_freedom(weight: Weight, ddof: int) -> Weight:

@@ -91,12 +91,15 @@ class Options:
     def check_width(self, width: int) -> None:
         if width > MAX_WIDTH:
             raise SettingError(f"{width:,} features is past the limit of {MAX_WIDTH:,}")
+        if not self.is_exact(width):
+            self._check_sketch(f'method="svd" (chosen for {width:,} features)')
+
+    def check_count(self, width: int) -> None:
+        """Columns that are fixed must be at least as many as the components."""
         if isinstance(self.n_components, int) and self.n_components > width:
             raise SettingError(
                 f"n_components={self.n_components} is more than the {width} features"
             )
-        if not self.is_exact(width):
-            self._check_sketch(f'method="svd" (chosen for {width:,} features)')
 
     def is_exact(self, width: int) -> bool:
         return self.method == "covariance" or (self.method == "auto" and width <= AUTO_EXACT_WIDTH)

@@ -4,11 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streampca.core.columns import ColumnChange
 from streampca.core.mean import Mean
 from streampca.core.rows import Array
-from streampca.core.storage import State, array
+from streampca.core.storage import State, array, number
 
 TINY = np.finfo(np.float64).tiny
+# Two sums of the same weights differ by less than this share of either.
+WEIGHT_ROUNDING = 1e-12
 
 
 class Pairwise(NamedTuple):
@@ -18,6 +21,7 @@ class Pairwise(NamedTuple):
     origin: Array  # (d,)
     offset: Array  # the mean of column i in those rows, less origin[i]
     scatter: Array
+    total: float  # the weight of all the rows, whatever they lack
 
     @classmethod
     def of_rows(cls, rows: Array, weights: Array | None) -> "Pairwise":
@@ -44,27 +48,41 @@ class Pairwise(NamedTuple):
         sums *= offset.T
         scatter -= sums
         offset += shift[:, None]
-        return cls(weight, origin, offset, scatter)
+        return cls(weight, origin, offset, scatter, float(shares.sum()))
 
     @classmethod
     def of_complete(cls, mean: Mean, scatter: Array) -> "Pairwise":
         weight = np.broadcast_to(mean.weight, scatter.shape)
-        return cls(
-            weight, mean.origin, np.broadcast_to(mean.offset[:, None], scatter.shape), scatter
-        )
+        offset = np.broadcast_to(mean.offset[:, None], scatter.shape)
+        return cls(weight, mean.origin, offset, scatter, mean.weight)
 
     @classmethod
     def restore(cls, state: State, width: int) -> "Pairwise":
         weight, offset, scatter = (
             array(state, name, width, width) for name in ("weight", "offset", "scatter")
         )
-        return cls(weight, array(state, "origin", width), offset, scatter)
+        # A file without the total has its best lower bound in the fullest column's weight.
+        total = number(state, "total") if "total" in state else float(weight.max())
+        return cls(weight, array(state, "origin", width), offset, scatter, total)
+
+    @property
+    def has_holes(self) -> bool:
+        return bool(self.weight.diagonal().min() < self.total * (1 - WEIGHT_ROUNDING))
 
     def decayed(self, factor: float) -> "Pairwise":
-        return self._replace(weight=self.weight * factor, scatter=self.scatter * factor)
+        return self._replace(
+            weight=self.weight * factor, scatter=self.scatter * factor, total=self.total * factor
+        )
 
-    def reordered(self, order: Array) -> "Pairwise":
-        return Pairwise(*(part[np.ix_(*[order] * part.ndim)] for part in self))
+    def with_columns(self, change: ColumnChange) -> "Pairwise":
+        weight, offset, scatter = map(change.take_square, (self.weight, self.offset, self.scatter))
+        if change.past == "zero":
+            # A column of zeros is present in every row, so its pairs cover the other's own rows.
+            own_weight = change.take(self.weight.diagonal(), self.total)
+            weight[change.new] = own_weight
+            weight[:, change.new] = own_weight[:, None]
+            offset[:, change.new] = change.take(self.offset.diagonal())[:, None]
+        return Pairwise(weight, change.take(self.origin), offset, scatter, self.total)
 
     def pooled(self, other: "Pairwise") -> "Pairwise":
         """Chan's rule, entry by entry."""
@@ -86,4 +104,4 @@ class Pairwise(NamedTuple):
         mine *= np.divide(self.weight, divisor, out=divisor)
         theirs *= share
         mine += theirs
-        return Pairwise(weight, origin, mine, scatter)
+        return Pairwise(weight, origin, mine, scatter, self.total + other.total)

@@ -5,17 +5,20 @@ two pools is many times slower than using either, so the arithmetic is done by n
 LAPACK routines that only scipy offers run on the calling thread.
 """
 
-import threading
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+import os
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from streampca.core.locks import fork_safe_lock
+
 THREADED_WIDTH = 512
 HARMED_WIDTHS = range(20, 160)
 
-_lock = threading.RLock()  # the limit is global to the process, so limits must nest
+_lock = fork_safe_lock()
+_as_is = nullcontext()
 
 
 def _is_scipys(path: str) -> bool:
@@ -23,39 +26,11 @@ def _is_scipys(path: str) -> bool:
 
 
 @cache
-def _scipy_pools() -> Any:
+def _scipy_pools() -> list[Any]:
     import scipy.linalg  # noqa: F401  (loads its BLAS)
     from threadpoolctl import ThreadpoolController
 
-    pools = ThreadpoolController()
-    return pools.select(
-        filepath=[p.filepath for p in pools.lib_controllers if _is_scipys(p.filepath)]
-    )
-
-
-class _Unthreaded:
-    """One BLAS thread for as long as any caller is inside."""
-
-    def __init__(self) -> None:
-        self.lock, self.inside, self.counts = threading.Lock(), 0, list[int]()
-
-    def __enter__(self) -> None:
-        with self.lock:
-            self.inside += 1
-            if self.inside == 1:
-                self.counts = [pool.get_num_threads() for pool in _numpy_pools()]
-                for pool in _numpy_pools():
-                    pool.set_num_threads(1)
-
-    def __exit__(self, *_: object) -> None:
-        with self.lock:
-            self.inside -= 1
-            if not self.inside:
-                for pool, count in zip(_numpy_pools(), self.counts, strict=True):
-                    pool.set_num_threads(count)
-
-
-_unthreaded, _as_is = _Unthreaded(), nullcontext()
+    return [pool for pool in ThreadpoolController().lib_controllers if _is_scipys(pool.filepath)]
 
 
 @cache
@@ -66,9 +41,62 @@ def _numpy_pools() -> list[Any]:
     return [pool for pool in pools if not _is_scipys(pool.filepath)]
 
 
+@cache
+def _turn() -> Any:
+    """threadpoolctl obeys only the thread that set a limit, until that thread leaves a limiter.
+
+    This limiter has no pools, so leaving it only ends the turn. A real one would also describe each
+    pool, which takes longer than learning a small batch.
+    """
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api=[]).limit()
+
+
+class _OneThread:
+    """Keeps some pools on one thread for as long as any caller is inside.
+
+    The last caller to leave need not be the first that came, so each change is a turn of its own.
+    """
+
+    def __init__(self, pools: Callable[[], list[Any]]) -> None:
+        self._pools = pools
+        self._inside = 0
+        self._limited: list[tuple[Any, int]] = []
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._restore)  # the callers are not in the child
+
+    def __enter__(self) -> None:
+        with _lock:
+            if not self._inside:
+                counts = [(pool, pool.get_num_threads()) for pool in self._pools()]
+                self._limited = [(pool, count) for pool, count in counts if count != 1]
+                for pool, _ in self._limited:
+                    with _turn():
+                        pool.set_num_threads(1)
+            self._inside += 1
+
+    def __exit__(self, *_: object) -> None:
+        with _lock:
+            self._inside -= 1
+            if not self._inside:
+                self._restore()
+
+    def _restore(self) -> None:
+        for pool, count in self._limited:
+            with _turn():
+                pool.set_num_threads(count)
+        self._inside = 0
+        self._limited = []
+
+
+_quiet_numpy = _OneThread(_numpy_pools)
+_quiet_scipy = _OneThread(_scipy_pools)
+
+
 def for_width(width: int) -> AbstractContextManager[None]:
     """At these widths OpenBLAS shares out a block's product, and takes longer for it."""
-    return _unthreaded if width in HARMED_WIDTHS else _as_is
+    return _quiet_numpy if width in HARMED_WIDTHS else _as_is
 
 
 def suit_width(width: int) -> None:
@@ -80,7 +108,5 @@ def suit_width(width: int) -> None:
         threadpool_limits(1, "blas")
 
 
-@contextmanager
-def quiet_scipy() -> Iterator[None]:
-    with _lock, _scipy_pools().limit(limits=1):
-        yield
+def quiet_scipy() -> AbstractContextManager[None]:
+    return _quiet_scipy
