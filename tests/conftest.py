@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.commands import COMMAND, Background
-from tests.kafka.rig import SCRIPT, App, Broker
+from tests.kafka.rig import SCRIPT, VERSION, App, Broker
 
 
 def unavailable(reason):
@@ -51,7 +51,8 @@ def spawn(tmp_path):
 def kafka_classpath():
     tool("java")
     tool("mvn")
-    found = subprocess.run([sys.executable, SCRIPT, "--classpath"], capture_output=True, text=True)
+    command = [sys.executable, SCRIPT, "--classpath", *VERSION]
+    found = subprocess.run(command, capture_output=True, text=True)
     if found.returncode:
         unavailable(f"Maven could not fetch Apache Kafka: {found.stderr[-300:]}")
     return found.stdout.strip()

@@ -14,7 +14,6 @@ from typing import NamedTuple
 
 from streampca.core.rows import spans
 from streampca.kafka.client import (
-    FIND_HANGING,
     PATIENT_SECONDS,
     Cluster,
     ClusterError,
@@ -66,7 +65,7 @@ class Log:
         self,
         cluster: Cluster,
         topic: str,
-        group: str,
+        group: str | None,
         offset: int | None = None,
         partition: int = 0,
     ) -> None:
@@ -99,7 +98,7 @@ class Log:
 
     @property
     def _held_up(self) -> str:
-        return f"{self.topic} is held up by an open transaction; if this goes on, {FIND_HANGING}"
+        return f"{self.topic} is held up by an open transaction"
 
     def read_to_end(self) -> Iterator[Value]:
         """Up to the end of what is written, committed or not: the stable end can lie before a

@@ -9,12 +9,41 @@ from streampca.pipeline.batch import Records
 TIMEOUT_SECONDS = 5.0
 # Waiting for a dead worker's open transaction takes its timeout, and the broker's sweep for those.
 PATIENT_SECONDS = 40.0
-FIND_HANGING = "look for a hanging transaction with kafka-transactions.sh find-hanging"
 # A round gathers records for this long, less the time that the last one took.
 ROUND_SECONDS = 0.05
 ROUND_RECORDS = 60_000
+BATCH_BYTES = 1_000_000  # the most that a client sends at once by default
 # Properties that may be overridden, in librdkafka's names.
 DEFAULTS = {"session.timeout.ms": "10000", "transaction.timeout.ms": "15000"}
+
+# Kafka's errors that no retry cures, as parts of their names with the underscores left out.
+PERMANENT = (
+    "AUTHORIZATION",
+    "AUTHENTICATION",
+    "BADCOMPRESSION",
+    "GROUPMAXSIZE",
+    "INCOMPATIBLEBROKER",
+    "INCONSISTENTGROUPPROTOCOL",
+    "INVALIDCONFIG",
+    "INVALIDGROUPID",
+    "INVALIDPARTITIONS",
+    "INVALIDRE",  # a record, a request, a replication factor or the required acks
+    "INVALIDSESSIONTIMEOUT",
+    "INVALIDTIMESTAMP",
+    "INVALIDTOPIC",
+    "INVALIDTRANSACTIONTIMEOUT",
+    "NOTIMPLEMENTED",
+    "POLICYVIOLATION",
+    "TOOLARGE",
+    "TOPICEXCEPTION",
+    "UNSUPPORTED",
+)
+# What a topic's setting has to do with an error, where the broker does not say.
+CAUSES = {
+    "TOOLARGE": "see max.message.bytes on the topics that are written",
+    "INVALIDTIMESTAMP": "see message.timestamp.before.max.ms and after.max.ms on the sink",
+    "INVALIDRECORD": "a topic with cleanup.policy=compact takes no record without a key",
+}
 
 Edge = Literal["start", "stable", "end"]  # "stable" is as far as committed data can yet be read
 
@@ -25,6 +54,14 @@ class ClusterError(StreamPCAError):
 
 class Trouble(StreamPCAError):
     """A failure that new clients, and a fresh look at what is committed, may cure."""
+
+
+def classified(name: str, text: str) -> ClusterError | Trouble:
+    """Turns a client's error into ours, by its name in either client's spelling."""
+    name = name.replace("_", "").upper()
+    if not any(part in name for part in PERMANENT):
+        return Trouble(text)
+    return ClusterError("; ".join([text, *(why for part, why in CAUSES.items() if part in name)]))
 
 
 class Topic(NamedTuple):
@@ -70,7 +107,9 @@ class Consumer(Protocol):
     def ends(self) -> dict[int, int]:
         """The partitions' ends as last heard, where known. Asks nothing."""
 
-    def committed(self, partitions: Iterable[int]) -> dict[int, Commit]:
+    def committed(
+        self, partitions: Iterable[int], seconds: float = PATIENT_SECONDS
+    ) -> dict[int, Commit]:
         """Waits for any open transaction that holds offsets of these."""
 
     def close(self) -> None: ...
@@ -95,6 +134,9 @@ class Cluster(Protocol):
     def partitions(self, topic: str) -> int:
         """0 if there is no such topic. Asking never creates one."""
 
+    def topic_id(self, topic: str) -> str | None:
+        """Tells a topic from an earlier one of its name. It is None if there is no such topic."""
+
     def replicas(self, topic: str) -> int:
         """Of a topic that exists."""
 
@@ -107,8 +149,10 @@ class Cluster(Protocol):
 
     def delete_before(self, topic: str, offset: int) -> None: ...
 
-    def consumer(self, topic: str, group: str) -> Consumer: ...
+    def consumer(self, topic: str, group: str | None) -> Consumer:
+        """Without a group it can only seek and read, and needs no rights but on the topic."""
 
-    def producer(self, transactional_id: str | None) -> Producer: ...
+    def producer(self, transactional_id: str | None, batch_bytes: int = BATCH_BYTES) -> Producer:
+        """It sends no batch larger than `batch_bytes`, unless one message alone is."""
 
     def close(self) -> None: ...

@@ -1,12 +1,12 @@
 """Kafka records to batches, and outputs and rejects to Kafka messages."""
 
-import time
 from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 
 from streampca.kafka.client import Messages
+from streampca.kafka.limits import DEFAULT_LIMITS, Limits
 from streampca.kafka.values import NEEDS_REGISTRY, ValueReader, without_schema_header
 from streampca.monitor.watch import Scores
 from streampca.pipeline import encode
@@ -15,11 +15,11 @@ from streampca.pipeline.decode import Decoder
 from streampca.pipeline.selection import Selection
 
 MAX_VALUE_BYTES = 2**24
-# A default broker takes messages up to 1 MiB. The rest is room for the scores, or for a reason.
-MAX_CARRIED_BYTES = 900_000
 TRUNCATED_BYTES = 2**19
-# A default broker refuses a timestamp more than an hour ahead.
-MAX_AHEAD_MS = 50 * 60_000
+# The most that is added to a record: an output's figures and each score, or a reject's labels.
+FIGURES_BYTES = 2000
+SCORE_BYTES = 25
+LABELS_BYTES = 9000
 
 
 def _header_bytes(headers: Any) -> int:
@@ -27,7 +27,10 @@ def _header_bytes(headers: Any) -> int:
 
 
 class RecordDecoder:
-    def __init__(self, selection: Selection, properties: Mapping[str, str]) -> None:
+    def __init__(
+        self, selection: Selection, properties: Mapping[str, str], sink: Limits = DEFAULT_LIMITS
+    ) -> None:
+        self._sink = sink
         self.selection = selection
         self._decoder = Decoder(selection)
         self._reader = ValueReader(selection.settings, properties)
@@ -49,7 +52,7 @@ class RecordDecoder:
 
     def decode(self, records: Records) -> Batch:
         batch = self._decoder.decode(*self._plain(records))
-        batch = batch.without(_too_large(batch, records), lambda place: b"")
+        batch = batch.without(_refused_by(self._sink, batch, records), lambda place: b"")
         batch.rejects = [self._as_received(reject, records) for reject in batch.rejects]
         kept = records if batch.kept is None else records[batch.kept.tolist()]
         batch.envelopes = without_schema_header(kept)
@@ -62,12 +65,15 @@ class RecordDecoder:
         return reject._replace(record=value or b"")
 
 
-def _too_large(batch: Batch, records: Records) -> Problems:
-    """The records whose outputs would not fit in a message, found before any is learned."""
-    third = MAX_CARRIED_BYTES // 3
+def _refused_by(sink: Limits, batch: Batch, records: Records) -> Problems:
+    """Finds the records whose outputs the sink would not take, before any is learned."""
+    added = min(FIGURES_BYTES + SCORE_BYTES * batch.rows.shape[1], 100_000)
+    most = sink.carried_bytes(added)
+    third = most // 3
     fields = batch.fields if batch.fields and any(batch.fields) else ()
     if (
-        max(map(len, map(msgspec.json.encode, fields)), default=0) < third
+        not (sink.needs_key and None in records.keys)
+        and max(map(len, map(msgspec.json.encode, fields)), default=0) < third
         and max(map(len, filter(None, records.keys)), default=0) < third
         and max(map(_header_bytes, filter(None, records.headers)), default=0) < third
     ):
@@ -76,24 +82,29 @@ def _too_large(batch: Batch, records: Records) -> Problems:
     for row, place in enumerate(range(len(batch)) if batch.kept is None else batch.kept.tolist()):
         size = len(records.keys[place] or b"") + _header_bytes(records.headers[place])
         size += len(msgspec.json.encode(fields[row])) if fields else 0
-        if size > MAX_CARRIED_BYTES:
+        if sink.needs_key and records.keys[place] is None:
+            problems[place] = "it has no key, and the sink has cleanup.policy=compact"
+        elif size > most:
             problems[place] = (
                 f"its key, headers and other fields take {size:,} bytes; the limit is "
-                f"{MAX_CARRIED_BYTES:,}"
+                f"{most:,}, with max.message.bytes={sink.message_bytes} on the sink"
             )
     return problems
 
 
 def outputs(
-    topic: str, partitions: int, batch: Batch, result: Scores, names: list[str]
+    topic: str,
+    partitions: int,
+    batch: Batch,
+    result: Scores,
+    names: list[str],
+    sink: Limits = DEFAULT_LIMITS,
 ) -> Messages:
     values, records = encode.json_values(batch, result, names), batch.envelopes
     if records is None:  # from a file: one partition keeps the order
         count = len(values)
         return Messages(topic, values, [None] * count, [None] * count, [0] * count, [0] * count)
-    timestamps, latest = records.timestamps, int(1000 * time.time()) + MAX_AHEAD_MS
-    if min(timestamps) < 0 or max(timestamps) > latest:
-        timestamps = [stamp if 0 <= stamp <= latest else 0 for stamp in timestamps]
+    timestamps = sink.timestamps(records.timestamps)
     # A record with no key follows its source partition, which keeps those in order too.
     places = [-1] * len(values)
     if None in records.keys:
@@ -102,9 +113,12 @@ def outputs(
     return Messages(topic, values, records.keys, records.headers, timestamps, places)
 
 
-def rejected(topic: str, source: str, records: Records, rejects: list[Reject]) -> Messages:
+def rejected(
+    topic: str, source: str, records: Records, rejects: list[Reject], limits: Limits
+) -> Messages:
     """Each record as it was, with its reason and position in added headers."""
     values, keys, headers = [], [], []
+    most = limits.carried_bytes(LABELS_BYTES)
     for place, reason, value, _ in rejects:
         key, own = records.keys[place], records.headers[place] or []
         labels = {
@@ -113,8 +127,10 @@ def rejected(topic: str, source: str, records: Records, rejects: list[Reject]) -
             "partition": records.partitions[place],
             "offset": records.offsets[place],
         }
-        if (size := len(value) + len(key or b"") + _header_bytes(own)) > MAX_CARRIED_BYTES:
-            value, key, own = value[:TRUNCATED_BYTES], key and key[:1000], []
+        if (size := len(value) + len(key or b"") + _header_bytes(own)) > most:
+            key = key and key[:1000]
+            value = value[: min(TRUNCATED_BYTES, max(most - 1000, 0))]
+            own = []
             labels["truncated_from"] = size
         added = [(f"streampca.{k}", str(v).encode(errors="replace")) for k, v in labels.items()]
         values.append(value)

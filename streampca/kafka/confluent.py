@@ -13,6 +13,7 @@ from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
 
 from streampca.core.errors import SettingError
 from streampca.kafka.client import (
+    BATCH_BYTES,
     PATIENT_SECONDS,
     TIMEOUT_SECONDS,
     ClusterError,
@@ -21,6 +22,7 @@ from streampca.kafka.client import (
     Messages,
     Topic,
     Trouble,
+    classified,
 )
 from streampca.kafka.deadline import transaction_seconds, within
 from streampca.pipeline.batch import Records
@@ -29,11 +31,13 @@ log = logging.getLogger("librdkafka")
 admin: Any = confluent_kafka.admin  # its annotations are incomplete
 
 CONSUMER = {
+    "group.protocol": "classic",  # the other one takes neither the assignor nor the timeouts
     "enable.auto.commit": False,
     "auto.offset.reset": "error",
     "isolation.level": "read_committed",
     "partition.assignment.strategy": "range",
     "heartbeat.interval.ms": 1000,
+    "retry.backoff.ms": 10,  # offsets that were just committed are unreadable for a moment
     "fetch.wait.max.ms": 50,
     "fetch.queue.backoff.ms": 10,  # the default of a second starves a fast reader
     "queued.max.messages.kbytes": 65536,
@@ -45,17 +49,6 @@ PRODUCER = {
     "queue.buffering.max.kbytes": 131072,
     "retry.backoff.ms": 10,  # each transaction first waits out the markers of the last
 }
-REFUSALS = (
-    "AUTHORIZATION",
-    "AUTHENTICATION",
-    "MSG_SIZE_TOO_LARGE",
-    "RECORD_LIST_TOO_LARGE",
-    "INVALID_RE",
-    "INVALID_TIMESTAMP",
-    "TOPIC_EXCEPTION",
-    "POLICY_VIOLATION",
-    "INVALID_TRANSACTION_TIMEOUT",
-)
 
 
 @contextmanager
@@ -66,10 +59,24 @@ def _translated() -> Iterator[None]:
         error = exception.args[0]
         if error.code() == KafkaError._INVALID_ARG:
             raise SettingError(f"Kafka client: {error.str()}") from None
-        refused = any(word in error.name() for word in REFUSALS)
-        raise (ClusterError if refused else Trouble)(error.str()) from None
+        raise classified(error.name(), error.str()) from None
     except TimeoutError:
         raise Trouble("the broker did not answer in time") from None
+
+
+def _headers(messages: list[Message]) -> list[Any]:
+    """The client gives none of a record's headers if the name of one is not UTF-8.
+
+    No message is asked twice: the second answer has a null in it, which crashes the interpreter.
+    """
+    found: list[Any] = []
+    unasked = map(Message.headers, messages)
+    while len(found) < len(messages):
+        try:
+            found.extend(unasked)
+        except (SystemError, UnicodeDecodeError):
+            found.append([("streampca.headers_dropped", b"the name of one is not UTF-8")])
+    return found
 
 
 class Cluster:
@@ -100,6 +107,17 @@ class Cluster:
 
     def partitions(self, topic: str) -> int:
         return len(self._described(topic))
+
+    def topic_id(self, topic: str) -> str | None:
+        with _translated():
+            asked = ck.TopicCollection([topic])
+            answer = self.admin.describe_topics(asked, request_timeout=TIMEOUT_SECONDS)[topic]
+            error = answer.exception(PATIENT_SECONDS)
+            if error and error.args[0].code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
+                return None
+            id = answer.result().topic_id
+        halves = id.get_most_significant_bits(), id.get_least_significant_bits()
+        return "".join(f"{half % 2**64:016x}" for half in halves)
 
     def replicas(self, topic: str) -> int:
         return min((len(partition.replicas) for partition in self._described(topic)), default=-1)
@@ -145,11 +163,12 @@ class Cluster:
             for answer in self.admin.delete_records([TopicPartition(topic, 0, offset)]).values():
                 answer.result(TIMEOUT_SECONDS)
 
-    def consumer(self, topic: str, group: str) -> "Consumer":
-        return Consumer(topic, {**CONSUMER, **self.config, "group.id": group})
+    def consumer(self, topic: str, group: str | None) -> "Consumer":
+        # The client insists on a group's name, even where it will never join.
+        return Consumer(topic, {**CONSUMER, **self.config, "group.id": group or "streampca"})
 
-    def producer(self, transactional_id: str | None) -> "Producer":
-        return Producer({**PRODUCER, **self.config}, transactional_id)
+    def producer(self, transactional_id: str | None, batch_bytes: int = BATCH_BYTES) -> "Producer":
+        return Producer({**PRODUCER, "batch.size": batch_bytes, **self.config}, transactional_id)
 
     def close(self) -> None:
         self.admin.poll(0)
@@ -218,8 +237,11 @@ class Consumer:
             messages: list[Any] = self.client.consume(most, seconds)
             if self.unplaced:
                 raise Trouble(f"a partition of {self.topic} was assigned and cannot be found yet")
-            if error := next(filter(None, map(Message.error, messages)), None):
-                raise KafkaException(error)
+            if errors := list(filter(None, map(Message.error, messages))):
+                for error in errors:  # the client looks its group up, needed or not
+                    if self.joined or error.code() != KafkaError.GROUP_AUTHORIZATION_FAILED:
+                        raise KafkaException(error)
+                messages = [message for message in messages if not message.error()]
 
         def each(part: Callable[[Message], Any]) -> list[Any]:
             return list(map(part, messages))
@@ -230,7 +252,7 @@ class Consumer:
             timestamps=list(map(itemgetter(1), map(Message.timestamp, messages))),
             keys=each(Message.key),
             values=each(Message.value),
-            headers=each(Message.headers),
+            headers=_headers(messages),
         )
 
     def positions(self) -> dict[int, int]:
@@ -246,11 +268,11 @@ class Consumer:
             }
         return {partition: end for partition, end in ends.items() if end >= 0}
 
-    def committed(self, partitions: Iterable[int]) -> dict[int, Commit]:
+    def committed(
+        self, partitions: Iterable[int], seconds: float = PATIENT_SECONDS
+    ) -> dict[int, Commit]:
         with _translated():
-            found = self.client.committed(
-                self._places(dict.fromkeys(partitions, 0)), PATIENT_SECONDS
-            )
+            found = self.client.committed(self._places(dict.fromkeys(partitions, 0)), seconds)
             if error := next(filter(None, (place.error for place in found)), None):
                 raise KafkaException(error)
         return {p.partition: Commit(p.offset, p.metadata or "") for p in found if p.offset >= 0}

@@ -6,8 +6,11 @@ A call that is left behind can do no more than a paused worker's could, and is f
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from typing import TypeVar
 
 from streampca.kafka.client import Trouble
+
+T = TypeVar("T")
 
 
 def transaction_seconds(timeout_ms: str | int) -> float:
@@ -15,16 +18,22 @@ def transaction_seconds(timeout_ms: str | int) -> float:
     return int(timeout_ms) / 1000 + 1
 
 
-def within(seconds: float, call: Callable[..., object], *arguments: object) -> None:
+def in_background(call: Callable[..., T], *arguments: object) -> Future[T]:
+    """Starts a call on a thread that the process does not wait for."""
+
     def run() -> None:
         try:
             outcome.set_result(call(*arguments))
-        except Exception as error:
+        except BaseException as error:
             outcome.set_exception(error)
 
-    outcome = Future[object]()
+    outcome = Future[T]()
     threading.Thread(target=run, daemon=True).start()
+    return outcome
+
+
+def within(seconds: float, call: Callable[..., object], *arguments: object) -> None:
     try:
-        outcome.result(seconds)
+        in_background(call, *arguments).result(seconds)
     except TimeoutError:
         raise Trouble("the broker did not answer in time") from None

@@ -1,7 +1,9 @@
 """The client interface on kafka-python."""
 
 import logging.handlers
+import re
 import time
+import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain
@@ -12,9 +14,11 @@ import kafka
 from kafka import OffsetAndMetadata, TopicPartition, errors
 from kafka.admin import ConfigResource
 from kafka.coordinator.assignors.range import RangePartitionAssignor
+from kafka.record.default_records import DefaultRecordBatch
 
 from streampca.core.errors import SettingError
 from streampca.kafka.client import (
+    BATCH_BYTES,
     PATIENT_SECONDS,
     TIMEOUT_SECONDS,
     ClusterError,
@@ -23,6 +27,7 @@ from streampca.kafka.client import (
     Messages,
     Topic,
     Trouble,
+    classified,
 )
 from streampca.kafka.deadline import transaction_seconds, within
 from streampca.pipeline.batch import Records
@@ -32,18 +37,16 @@ CONSUMER = {
     "enable_auto_commit": False,
     "auto_offset_reset": "none",
     "isolation_level": "read_committed",
-    "allow_auto_create_topics": False,
     "partition_assignment_strategy": (RangePartitionAssignor,),
     "heartbeat_interval_ms": 1000,
+    "retry_backoff_ms": 10,  # offsets that were just committed are unreadable for a moment
     "fetch_max_wait_ms": 50,
     "metadata_max_age_ms": 10_000,  # to notice added partitions
     "metrics_enabled": False,
 }
 PRODUCER = {
-    "batch_size": 2**18,
     "linger_ms": 5,
     "retry_backoff_ms": 10,
-    "allow_auto_create_topics": False,
     "metrics_enabled": False,
 }
 # Otherwise a property's name here is librdkafka's with underscores for dots.
@@ -56,38 +59,60 @@ RENAMED = {
     "ssl_key_location": "ssl_keyfile",
     "ssl_key_password": "ssl_password",
 }
-REFUSALS = (
-    "Authorization",
-    "Authentication",
-    "SaslMechanism",
-    "SizeTooLarge",
-    "ListTooLarge",
-    "InvalidTimestamp",
-    "InvalidTopic",
-    "InvalidRecord",
-    "InvalidReplication",
-    "PolicyViolation",
-    "InvalidTransactionTimeout",
-)
 PARTS = [
     attrgetter(name) for name in ("partition", "offset", "timestamp", "key", "value", "headers")
 ]
 
 
+class _LenientBytes(bytearray):
+    """Bytes whose slices decode as in Java's client, which replaces what is not UTF-8."""
+
+    def __getitem__(self, place: Any) -> Any:
+        part = super().__getitem__(place)
+        return _LenientBytes(part) if isinstance(place, slice) else part
+
+    def decode(self, encoding: str = "utf-8", errors: str = "replace") -> str:
+        return super().decode(encoding, errors)
+
+
+def _read_record(batch: Any, read: Any = DefaultRecordBatch._read_msg) -> Any:
+    """3.0.13 calls a whole batch corrupt if the name of one header is not UTF-8."""
+    try:
+        return read(batch)
+    except UnicodeDecodeError:
+        batch._buffer = _LenientBytes(batch._buffer)
+        return read(batch)
+
+
+DefaultRecordBatch._read_msg = _read_record
+
+
 @contextmanager
-def _translated() -> Iterator[None]:
+def translated() -> Iterator[None]:
     try:
         yield
     except (errors.KafkaError, OSError) as error:
-        refused = any(word in repr(error) for word in REFUSALS)
-        raise (ClusterError if refused else Trouble)(" ".join(str(error).split())) from None
+        # One error may be wrapped in another, or in its text.
+        names = " ".join(re.findall(r"\w+Error\b", f"{type(error).__name__} {error!r}"))
+        raise classified(names, " ".join(str(error).split())) from None
+
+
+def _name(given: str) -> str:
+    plain = given.replace(".", "_")
+    return RENAMED.get(plain, plain)
+
+
+def understood(properties: Mapping[str, str]) -> dict[str, str]:
+    """Picks the properties that this client has, from those meant for the other."""
+    known = kafka.KafkaAdminClient.DEFAULT_CONFIG
+    return {name: value for name, value in properties.items() if _name(name) in known}
 
 
 def _converted(properties: Mapping[str, str]) -> dict[str, Any]:
     known = {name: value for kind in KINDS for name, value in kind.DEFAULT_CONFIG.items()}
     config: dict[str, Any] = {}
     for given, text in properties.items():
-        name = RENAMED.get(plain := given.replace(".", "_"), plain)
+        name = _name(given)
         if name not in known:
             raise SettingError(f"kafka-python has no property {given!r}")
         if isinstance(known[name], bool):
@@ -127,41 +152,52 @@ class Cluster:
 
     def _make(self, kind: Any, own: Mapping[str, Any]) -> Any:
         given = {name: value for name, value in self.config.items() if name in kind.DEFAULT_CONFIG}
-        with _translated():
-            return kind(**{**own, **given})
+        with translated():
+            client = kind(**{**own, **given})
+        # 3.0.13 takes allow_auto_create_topics and never passes it on.
+        metadata = client._metadata if kind is kafka.KafkaProducer else client._manager.cluster
+        metadata.config["allow_auto_create_topics"] = False
+        return client
 
     def identity(self) -> str:
-        with _translated():
+        with translated():
             return str(self.admin.describe_cluster()["cluster_id"])
 
     def partitions(self, topic: str) -> int:
-        return len(self._described(topic))
+        return len(self._described(topic).get("partitions", ()))
+
+    def topic_id(self, topic: str) -> str | None:
+        found = self._described(topic)
+        return uuid.UUID(str(found.get("topic_id") or "0" * 32)).hex if found else None
 
     def replicas(self, topic: str) -> int:
-        return min((len(each["replica_nodes"]) for each in self._described(topic)), default=-1)
+        partitions = self._described(topic).get("partitions", ())
+        return min((len(each["replica_nodes"]) for each in partitions), default=-1)
 
-    def _described(self, topic: str) -> list[Any]:
-        with _translated(), suppress(errors.UnknownTopicOrPartitionError):
+    def _described(self, topic: str) -> dict[str, Any]:
+        with translated(), suppress(errors.UnknownTopicOrPartitionError):
             (found,) = self.admin.describe_topics([topic])
             if found["error_code"]:
                 raise errors.for_code(found["error_code"])(topic)
-            return list(found["partitions"])
-        return []
+            return dict(found)
+        return {}
 
     def create(self, topics: Sequence[Topic]) -> None:
         new = {
             name: {"num_partitions": count, "replication_factor": replicas, "configs": dict(config)}
             for name, count, config, replicas in topics
         }
-        with _translated():
+        with translated():
             for answer in self.admin.create_topics(new, raise_errors=False)["topics"]:
                 if answer["error_code"] not in (0, errors.TopicAlreadyExistsError.errno):
                     raise errors.for_code(answer["error_code"])(answer["error_message"])
 
     def topic_config(self, topic: str) -> dict[str, str]:
         asked = [ConfigResource("TOPIC", topic)]
-        with _translated():
+        with translated():
             found = self.admin.describe_configs(asked, config_filter="all")["topic"][topic]
+        if not found:  # the client drops the error
+            raise ClusterError(f"the settings of {topic} cannot be read")
         return {name: entry["value"] for name, entry in found.items()}
 
     def offsets(self, topic: str, partitions: Iterable[int], edge: Edge) -> dict[int, int]:
@@ -169,19 +205,20 @@ class Cluster:
         levels = kafka.IsolationLevel
         level = levels.READ_COMMITTED if edge == "stable" else levels.READ_UNCOMMITTED
         asked = {TopicPartition(topic, partition): spec for partition in partitions}
-        with _translated():
+        with translated():
             found = self.admin.list_partition_offsets(asked, level, 1000 * TIMEOUT_SECONDS)
         return {place.partition: answer.offset for place, answer in found.items()}
 
     def delete_before(self, topic: str, offset: int) -> None:
-        with _translated():
+        with translated():
             self.admin.delete_records({TopicPartition(topic, 0): offset})
 
-    def consumer(self, topic: str, group: str) -> "Consumer":
+    def consumer(self, topic: str, group: str | None) -> "Consumer":
         return Consumer(topic, self._make(kafka.KafkaConsumer, CONSUMER | {"group_id": group}))
 
-    def producer(self, transactional_id: str | None) -> "Producer":
-        client = self._make(kafka.KafkaProducer, PRODUCER | {"transactional_id": transactional_id})
+    def producer(self, transactional_id: str | None, batch_bytes: int = BATCH_BYTES) -> "Producer":
+        own = {"transactional_id": transactional_id, "batch_size": min(batch_bytes, 2**18)}
+        client = self._make(kafka.KafkaProducer, PRODUCER | own)
         return Producer(client, bool(transactional_id))
 
     def close(self) -> None:
@@ -217,7 +254,7 @@ class Consumer(kafka.ConsumerRebalanceListener):  # type: ignore[misc]
         return [TopicPartition(self.topic, partition) for partition in partitions]
 
     def seek(self, offsets: Mapping[int, int]) -> None:
-        with _translated():
+        with translated():
             if not self.joined:
                 self.owned = sorted(offsets)
                 self.client.assign(self._places(offsets))
@@ -226,7 +263,7 @@ class Consumer(kafka.ConsumerRebalanceListener):  # type: ignore[misc]
                 self.client.resume(place)
 
     def poll(self, seconds: float, most: int) -> Records:
-        with _translated():
+        with translated():
             polled = self.client.poll(max(1000 * seconds, 1), most)
             # 3.0.13 drops a join that completes between two polls, and makes the group start over.
             deadline = time.monotonic() + TIMEOUT_SECONDS
@@ -236,19 +273,21 @@ class Consumer(kafka.ConsumerRebalanceListener):  # type: ignore[misc]
         return Records(*(list(map(part, records)) for part in PARTS))
 
     def positions(self) -> dict[int, int]:
-        with _translated():
+        with translated():
             found = {p.partition: self.client.position(p, 100) for p in self._places(self.owned)}
         return {partition: offset for partition, offset in found.items() if offset is not None}
 
     def ends(self) -> dict[int, int]:
-        with _translated():
+        with translated():
             found = {p.partition: self.client.highwater(p) for p in self._places(self.owned)}
         return {partition: end for partition, end in found.items() if end is not None}
 
-    def committed(self, partitions: Iterable[int]) -> dict[int, Commit]:
-        with _translated():
+    def committed(
+        self, partitions: Iterable[int], seconds: float = PATIENT_SECONDS
+    ) -> dict[int, Commit]:
+        with translated():
             found = {
-                place.partition: self.client.committed(place, True, 1000 * PATIENT_SECONDS)
+                place.partition: self.client.committed(place, True, 1000 * seconds)
                 for place in self._places(partitions)
             }
         return {
@@ -267,12 +306,12 @@ class Producer:
         # Its transactional calls take no timeout, and can hang on a broker that has left.
         self.patience = transaction_seconds(client.config["transaction_timeout_ms"])
         if transactional:
-            with _translated():
+            with translated():
                 client.init_transactions()
 
     def send(self, messages: Messages) -> None:
         send, topic = self.client.send, messages.topic
-        with _translated():
+        with translated():
             self.sent += [
                 send(
                     topic,
@@ -288,7 +327,7 @@ class Producer:
             self.flush()
 
     def flush(self) -> None:
-        with _translated():
+        with translated():
             self.client.flush(self.patience if self.transactional else PATIENT_SECONDS)
             sent, self.sent = self.sent, []
             for future in sent:
@@ -296,7 +335,7 @@ class Producer:
                     raise future.exception
 
     def begin(self) -> None:
-        with _translated():
+        with translated():
             self.client.begin_transaction()
         self.open = True
 
@@ -307,7 +346,7 @@ class Producer:
             for partition, (offset, metadata) in offsets.items()
         }
         self.flush()
-        with _translated():
+        with translated():
             within(self.patience, self.client.send_offsets_to_transaction, places, membership)
             within(self.patience, self.client.commit_transaction)
         self.open = False

@@ -17,6 +17,8 @@ from streampca.kafka.client import (
     Topic,
     Trouble,
 )
+from streampca.kafka.limits import Limits
+from streampca.kafka.origin import CHECK_SECONDS, existing_id
 from streampca.kafka.worker import pause_after
 from streampca.monitor.watch import Scores
 from streampca.pipeline.batch import Batch, Records
@@ -37,6 +39,7 @@ class Source:
         self.selection, self.stats, self.stop = selection, stats, stop
         self.properties = read_properties(settings)
         self.cluster: Cluster = reach(address, settings.client, self.properties, must_exist=True)
+        self.id = existing_id(self.cluster, self.topic)
         self.positions = self._firsts()
         self.ends = None
         if settings.until_end:
@@ -45,6 +48,12 @@ class Source:
 
     def _firsts(self) -> dict[int, int]:
         return self.cluster.offsets(self.topic, range(self.cluster.partitions(self.topic)), "start")
+
+    def _check_topic(self) -> None:
+        if existing_id(self.cluster, self.topic) != self.id:
+            raise ClusterError(
+                f"{self.topic} was deleted and made anew: run again to read it from its beginning"
+            )
 
     def _done(self, positions: dict[int, int]) -> bool:
         return self.stop.is_set() or (
@@ -65,14 +74,14 @@ class Source:
 
     def _read(self) -> Iterator[Batch | None]:
         """Until done, or until there are new partitions."""
+        self._check_topic()
         for partition, first in self._firsts().items():
             if self.positions.setdefault(partition, first) < first:
                 raise ClusterError(f"records of {self.topic} expired before they were read")
-        group = self.selection.settings.name or "streampca"
-        with closing(self.cluster.consumer(self.topic, group)) as consumer:
+        with closing(self.cluster.consumer(self.topic, None)) as consumer:
             consumer.seek(self.positions)
             parts, since = list[Records](), None
-            now = looked = time.monotonic()
+            now = looked = checked = time.monotonic()
             while not self._done(self.positions):
                 wait = max(now + ROUND_SECONDS - time.monotonic(), 0)
                 parts += filter(None, [consumer.poll(wait, ROUND_RECORDS)])
@@ -83,6 +92,9 @@ class Source:
                 )
                 if not self.decoder and young and not self._done(reached):
                     continue
+                if reached != self.positions or now - checked > CHECK_SECONDS:
+                    self._check_topic()
+                    checked = now
                 batch = self._decode(Records.joined(parts)) if parts else None
                 parts, self.positions = [], reached
                 self.stats.lag = sum(max(end - reached[p], 0) for p, end in consumer.ends().items())
@@ -122,7 +134,12 @@ def open_sink(address: Address, selection: Selection) -> Iterator[Sink]:
     cluster = reach(address, settings.client, read_properties(settings), must_exist=False)
     with closing(cluster):
         if not cluster.partitions(address.topic):
-            topics.create(cluster, [Topic(address.topic, 1, {})])
-        with closing(cluster.producer(None)) as producer:
+            topics.create(cluster, [topics.Wish(Topic(address.topic, 1, {}), {})])
+        limits = Limits.of(cluster, address.topic)
+        if limits.needs_key:
+            raise ClusterError(
+                f"{address.topic} has cleanup.policy=compact, and a file's records have no keys"
+            )
+        with closing(cluster.producer(None, limits.batch_bytes)) as producer:
             yield _TopicSink(producer, address.topic, selection)
             producer.flush()

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
-from streampca.kafka.client import FIND_HANGING, Cluster, ClusterError, Commit, Consumer, Trouble
+from streampca.kafka.client import Cluster, ClusterError, Commit, Consumer, Trouble
 from streampca.kafka.job import Job
 from streampca.kafka.state import Checkpoint
 
@@ -39,8 +39,8 @@ class Position:
         self.read = max(self.read, offset)
         self.emitted = max(self.emitted, self.read)
 
-    def commit(self) -> Commit:
-        return Commit(self.emitted, f"{LABEL}{self.learned}")
+    def commit(self, source_id: str) -> Commit:
+        return Commit(self.emitted, f"{LABEL}{self.learned} topic={source_id}")
 
 
 def learned_in(commit: Commit) -> int | None:
@@ -49,17 +49,20 @@ def learned_in(commit: Commit) -> int | None:
     return int(found[1]) if found else None
 
 
-def committed(consumer: Consumer, partitions: Iterable[int]) -> dict[int, Commit]:
+def committed(consumer: Consumer, partitions: Iterable[int], source_id: str) -> dict[int, Commit]:
+    """Reads the group's offsets, less any that belong to an earlier topic of the source's name."""
     try:
-        return consumer.committed(partitions)
+        commits = consumer.committed(partitions)
     except Trouble as error:
-        raise Trouble(
-            f"the group's offsets cannot be read ({error}); if the broker is up and this goes on, "
-            f"{FIND_HANGING}"
-        ) from None
+        raise Trouble(f"the group's offsets cannot be read ({error})") from None
+    return {
+        partition: commit
+        for partition, commit in commits.items()
+        if re.findall(r" topic=(\w+)", commit.metadata) in ([], [source_id])
+    }
 
 
-def _lost(job: Job, problem: str, remedy: str) -> None:
+def lost(job: Job, problem: str, remedy: str) -> None:
     if not job.settings.accept_gaps:
         raise ClusterError(
             f"{problem}. Give --accept-gaps to {remedy}, or start afresh with a new --name"
@@ -67,13 +70,13 @@ def _lost(job: Job, problem: str, remedy: str) -> None:
     log.warning(f"{problem}: will {remedy}")
 
 
-def first_offsets(job: Job, cluster: Cluster, consumer: Consumer) -> dict[int, int]:
+def first_offsets(job: Job, cluster: Cluster, consumer: Consumer, source_id: str) -> dict[int, int]:
     """Where a group with no state begins: at any offsets set for it, or else the earliest."""
     partitions = range(cluster.partitions(job.source))
-    commits = committed(consumer, partitions)
+    commits = committed(consumer, partitions, source_id)
     if any(learned_in(commit) is not None for commit in commits.values()):
         problem = f"{job.name} has offsets, and its state topics are empty"
-        _lost(job, problem, "learn anew from those offsets")
+        lost(job, problem, "learn anew from those offsets")
     given = {partition: commit.offset for partition, commit in commits.items()}
     return cluster.offsets(job.source, partitions, "start") | given
 
@@ -93,15 +96,13 @@ def restore(
             # A stored checkpoint was committed with partition 0's offset, and a delta with its own.
             fate = "were moved" if commit else "have expired or were deleted"
             emitted = emitted if commit else covered
-            _lost(
-                job, f"the offsets of {job.name} on {place} {fate}", f"emit from offset {emitted}"
-            )
+            lost(job, f"the offsets of {job.name} on {place} {fate}", f"emit from offset {emitted}")
             learned = max(emitted, covered)
         learned = max(learned or 0, sampled)
         if min(emitted, learned) < firsts[partition] or max(emitted, learned) > ends[partition]:
             span = f"offsets {firsts[partition]} to {ends[partition]}"
             problem = f"{place} holds {span}, and the work stands at {min(emitted, learned)}"
-            _lost(job, problem, "go on with what is there")
+            lost(job, problem, "go on with what is there")
             emitted, learned = (
                 offset if firsts[partition] <= offset <= ends[partition] else firsts[partition]
                 for offset in (emitted, learned)

@@ -67,7 +67,7 @@ class ModelReader:
         self._cluster = reach(
             Address(servers, self.topic), client, properties or {}, must_exist=True
         )
-        self._log = Log(self._cluster, self.topic, name)
+        self._log = Log(self._cluster, self.topic, None)
         self.get = lru_cache(128)(self._find)
 
     def latest(self) -> Published:

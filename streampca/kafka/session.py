@@ -18,13 +18,16 @@ from contextlib import ExitStack
 
 from streampca.core.threads import suit_width
 from streampca.kafka import codec, positions
-from streampca.kafka.chunks import Log, Value, latest
+from streampca.kafka.chunks import Log, Value, chunked, latest
 from streampca.kafka.client import ROUND_RECORDS, ROUND_SECONDS, Cluster, Commit, Messages
 from streampca.kafka.job import Job
 from streampca.kafka.leader import Leader
+from streampca.kafka.origin import Origin
 from streampca.kafka.perkey import PerKey
+from streampca.kafka.reasons import Reasons
 from streampca.kafka.shared import Shared
 from streampca.kafka.state import Checkpoint
+from streampca.kafka.transactions import Transactions
 from streampca.monitor.watch import Scores
 from streampca.pipeline import models
 from streampca.pipeline.batch import Batch, Records
@@ -36,8 +39,12 @@ GLANCE_SECONDS = 0.002
 
 
 class Session:
-    def __init__(self, job: Job, cluster: Cluster, stats: Stats, cleanup: ExitStack) -> None:
+    def __init__(
+        self, job: Job, cluster: Cluster, stats: Stats, reasons: Reasons, cleanup: ExitStack
+    ) -> None:
         self.job, self.cluster, self.stats = job, cluster, stats
+        self.reasons = reasons
+        self.origin = Origin(job, cluster)
         self.id = f"{job.name}.{os.urandom(8).hex()}"
         self.sink_partitions = cluster.partitions(job.sink)
         self.checkpoints = Log(cluster, job.topic("checkpoint"), job.name)
@@ -48,8 +55,8 @@ class Session:
         self._follow(self.checkpoints.read_to_end())
         self.consumer = cluster.consumer(job.source, job.name)
         cleanup.callback(self.consumer.close)
-        self.producer = cluster.producer(self.id)
-        cleanup.callback(self.producer.close)
+        self.transactions = Transactions(job, cluster, self.consumer, self.id)
+        cleanup.callback(self.transactions.close)
         cleanup.callback(self._resign)
         self.changes, self.started = 0, time.monotonic()
         self.leader: Leader | None = None
@@ -64,6 +71,7 @@ class Session:
         wait = max(self.started + ROUND_SECONDS - time.monotonic(), 0)
         records = self.consumer.poll(wait, min(most, ROUND_RECORDS)) if most else Records.joined([])
         self.started = time.monotonic()
+        self.origin.check_now_and_then()
         if self.consumer.changes != self.changes:
             self._rebuild()
             self.started -= ROUND_SECONDS  # the next round need not wait
@@ -85,7 +93,9 @@ class Session:
         """A model is adopted only by reading it back, so no output names one that was aborted."""
         if stored := latest(values).get("checkpoint"):
             self.stored, self.checkpoint = stored, Checkpoint.loads(stored, self.job)
-        return bool(stored)
+            if not self.origin.matches(self.checkpoint):  # the leader will write one that does
+                self.checkpoint = None
+        return bool(stored and self.checkpoint)
 
     def _resign(self) -> None:
         if self.leader:
@@ -100,7 +110,7 @@ class Session:
         if not owned:
             return
         # This waits out the last owners' transactions, so the state read next is theirs in full.
-        positions.committed(self.consumer, owned)
+        positions.committed(self.consumer, owned, self.origin.id)
         self._follow(self.checkpoints.read_to_end())
         role = " as the leader" if 0 in owned else ""
         log.info(f"working on partitions {', '.join(map(str, owned))}{role}")
@@ -110,20 +120,23 @@ class Session:
             if self.stored:
                 own = Checkpoint.loads(self.stored, job)
             else:
-                starts = positions.first_offsets(job, self.cluster, self.consumer)
+                starts = positions.first_offsets(job, self.cluster, self.consumer, self.origin.id)
                 own = Checkpoint(starts, dict(starts), dict(starts))
+            rewound = self.origin.claim(own)
             assert self.stats.solve_seconds
             self.leader = Leader(job, self.cluster, own, self.stats.solve_seconds)
+            if rewound:
+                self._commit([chunked(job.topic("checkpoint"), "checkpoint", own.dumps(job))])
 
     def _start_reading(self) -> None:
         job, checkpoint, owned = self.job, self.checkpoint, self.consumer.owned
         assert checkpoint
-        commits = positions.committed(self.consumer, owned)
+        commits = positions.committed(self.consumer, owned, self.origin.id)
         self.positions = positions.restore(job, self.cluster, checkpoint, commits, owned)
         self.consumer.seek({partition: at.read for partition, at in self.positions.items()})
         selection = models.selection_for(job.settings, job.template)
         selection.names = checkpoint.names
-        self.decoder = codec.RecordDecoder(selection, job.properties)
+        self.decoder = codec.RecordDecoder(selection, job.properties, self.transactions.sink)
         if job.settings.per_key:
             self.model: PerKey | Shared = PerKey(job, self.cluster, owned, self.stats)
         else:
@@ -155,11 +168,14 @@ class Session:
         self, records: Records, batch: Batch, result: Scores | None
     ) -> Iterator[Messages]:
         job, names = self.job, self.decoder.selection.names
+        sink, rejected = self.transactions.sink, self.transactions.rejected
         if result:
             self.stats.trace(result)
-            yield codec.outputs(job.sink, self.sink_partitions, batch, result, names)
+            yield codec.outputs(job.sink, self.sink_partitions, batch, result, names, sink)
         if batch.rejects:
-            yield codec.rejected(job.topic("rejected"), job.source, records, batch.rejects)
+            yield codec.rejected(
+                job.topic("rejected"), job.source, records, batch.rejects, rejected
+            )
 
     def _store(self, flush: bool) -> list[Messages]:
         starts = {p: at.learned for p, at in self.positions.items() if at.read > at.learned}
@@ -170,17 +186,15 @@ class Session:
         return self.model.store(starts, {p: self.positions[p].read for p in starts})
 
     def _commit(self, outbox: list[Messages]) -> None:
-        offsets = {partition: position.commit() for partition, position in self.positions.items()}
+        offsets = {p: at.commit(self.origin.id) for p, at in self.positions.items()}
         if not outbox and (not offsets or offsets == self.committed):
             return
         if not offsets:  # the first checkpoint, which only the leader's own offset can fence
             assert self.leader
             start = self.leader.checkpoint.starts[0]
-            offsets = {0: positions.Position(start, start, start).commit()}
-        self.producer.begin()
-        for messages in outbox:
-            self.producer.send(messages)
-        self.producer.commit(self.job.source, offsets, self.consumer.membership)
+            offsets = {0: positions.Position(start, start, start).commit(self.origin.id)}
+        self.origin.check()
+        self.transactions.commit(outbox, offsets)
         self.committed = offsets
 
     def _report(self, batches: list[Batch]) -> None:
@@ -188,6 +202,7 @@ class Session:
         stats.lag = sum(max(ends.get(p, 0) - at.read, 0) for p, at in self.positions.items())
         for batch in batches:
             stats.count(batch)
+            self.reasons.count(batch.rejects)
             stats.time_delivery(batch)
         if batches:
             stats.batch_seconds.observe(time.monotonic() - self.started)

@@ -75,6 +75,7 @@ class Checkpoint:
     final: bool = False
     resume: int = 0  # in the deltas: the start of the oldest that is not whole yet
     folded: int = 0  # in the deltas: past the end of the last one taken in
+    source_id: str | None = None  # of the topic that the offsets are in, where that was stored
 
     def dumps(self, job: Job) -> bytes:
         model = self.monitor.state() if self.monitor else {"monitor": None}
@@ -95,6 +96,7 @@ class Checkpoint:
                 final=bool(state["final"]),
                 resume=storage.count(state, "resume"),
                 folded=storage.count(state, "folded") if "folded" in state else sys.maxsize,
+                source_id=state.get("source_id"),
             )
 
     def fold(self, value: Value, job: Job) -> Delta | None:

@@ -10,6 +10,7 @@ import numpy as np
 from streampca.kafka.client import PATIENT_SECONDS, Cluster, Trouble
 from streampca.kafka.codec import RecordDecoder
 from streampca.kafka.job import Job
+from streampca.kafka.limits import Limits
 from streampca.kafka.state import Checkpoint, Offsets
 from streampca.monitor.monitor import Monitor
 from streampca.pipeline import models
@@ -39,7 +40,7 @@ class Sampler:
         self.consumer = cluster.consumer(job.source, job.name)
         selection = models.selection_for(job.settings, job.template)
         selection.names = names or selection.names
-        self.decoder = RecordDecoder(selection, job.properties)
+        self.decoder = RecordDecoder(selection, job.properties, Limits.of(cluster, job.sink))
         self.next_look = 0.0
         self.due: float | None = None  # when a few waiting records have been gathered long enough
 

@@ -1,11 +1,10 @@
 """Topic to topic, exactly once: sessions one after another until it is time to stop."""
 
 import logging
-import os
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
 from typing import TypeVar
 
 from streampca.core.errors import DataError, SettingError
@@ -14,11 +13,16 @@ from streampca.kafka import topics
 from streampca.kafka.address import Address, connect, reach, read_properties
 from streampca.kafka.chunks import Log, latest
 from streampca.kafka.client import Cluster, Trouble
+from streampca.kafka.hanging import Lookout
 from streampca.kafka.job import Job
 from streampca.kafka.leader import follow_deltas
+from streampca.kafka.origin import existing_id
 from streampca.kafka.positions import committed, learned_in
+from streampca.kafka.reasons import Reasons
 from streampca.kafka.session import Session
 from streampca.kafka.state import Checkpoint, Offsets
+from streampca.kafka.supervisor import supervise
+from streampca.kafka.transactions import ends_of, is_stable
 from streampca.monitor.monitor import Monitor
 from streampca.pipeline.settings import Settings
 from streampca.pipeline.stats import Stats
@@ -27,9 +31,6 @@ log = logging.getLogger("streampca")
 T = TypeVar("T")
 
 MAX_BACKOFF_SECONDS = 10
-# A client call can outlast its own timeout. Being killed is safe, so a stuck worker exits.
-EXIT_SECONDS = 300
-EXIT_STUCK = 70
 
 
 def pause_after(error: Trouble, failures: int, stats: Stats, stop: threading.Event) -> None:
@@ -38,24 +39,6 @@ def pause_after(error: Trouble, failures: int, stats: Stats, stop: threading.Eve
     stats.retries, stats.ready = stats.retries + 1, False
     stats.pulse()
     stop.wait(seconds)
-
-
-@contextmanager
-def _watchdog(stats: Stats) -> Iterator[None]:
-    def watch() -> None:
-        silent = 0
-        while not done.wait(1):  # counted, not timed, so that a paused process is not blamed
-            silent = silent + 1 if time.monotonic() - stats.beat > 2 else 0
-            if silent > EXIT_SECONDS:
-                log.error(f"stuck in a Kafka call for {EXIT_SECONDS} s: exiting, to be restarted")
-                os._exit(EXIT_STUCK)
-
-    done = threading.Event()
-    threading.Thread(target=watch, daemon=True).start()
-    try:
-        yield
-    finally:
-        done.set()
 
 
 def run_between(
@@ -82,18 +65,30 @@ def run_between(
 
 
 class Worker:
+    """One process of a group. It holds what must outlast a session: counts, and where to end."""
+
     def __init__(self, servers: str, job: Job, stats: Stats, stop: threading.Event) -> None:
         self.servers, self.job, self.stats, self.stop = servers, job, stats, stop
         self.ends: Offsets | None = None
+        self.source_id: str | None = None  # of the topic that `ends` are in
+        self.reasons = Reasons()
+        self.had_outputs: bool | None = None  # whether the sink held any at the start
         self.failures = 0
         stats.solve_seconds = Histogram()
 
     def run(self) -> None:
-        with _watchdog(self.stats):
-            with suppress(Trouble):  # it was asked to stop, and has nothing that it must finish
-                self._persist(self._work)
-            if self.job.settings.save:
-                self._persist(self._group_model).save(self.job.settings.save)
+        save = self.job.settings.save
+        lookout = Lookout(self.servers, self.job, self.stats)
+        model = supervise(self._run, lookout.watch, self.stats, self.stop, must_finish=bool(save))
+        if model and save:
+            model.refresh().save(save)
+
+    def _run(self) -> Monitor | None:
+        """Does all that needs the cluster, and returns the model if that is to be saved."""
+        with suppress(Trouble):  # it was asked to stop, and has nothing that it must finish
+            self._persist(self._work)
+        self.reasons.conclude(self.stats.outcomes["emitted"], bool(self.had_outputs))
+        return self._persist(self._group_model) if self.job.settings.save else None
 
     def _persist(self, work: Callable[[Cluster, ExitStack], T]) -> T:
         """Every error takes one path: drop the clients and all in memory, wait, and start again."""
@@ -111,13 +106,18 @@ class Worker:
 
     def _work(self, cluster: Cluster, cleanup: ExitStack) -> None:
         job = self.job
-        topics.create_for(job, cluster)
-        if job.settings.until_end and self.ends is None:
+        source_id = existing_id(cluster, job.source)
+        topics.prepare(job, cluster)
+        if self.had_outputs is None:
+            self.had_outputs = any(ends_of(cluster, [job.sink])[job.sink].values())
+        if job.settings.until_end and source_id != self.source_id:
             partitions = range(cluster.partitions(job.source))
             firsts = cluster.offsets(job.source, partitions, "start")
             ends = cluster.offsets(job.source, partitions, "end")
             self.ends = {p: end for p, end in ends.items() if end > firsts[p]}
-        session, next_check = Session(job, cluster, self.stats, cleanup), 0.0
+            self.source_id = source_id
+        session = Session(job, cluster, self.stats, self.reasons, cleanup)
+        next_check = 0.0
         while not self.stop.is_set():
             there = self.ends is not None and all(
                 position.read >= self.ends.get(partition, 0)
@@ -129,13 +129,20 @@ class Worker:
                 self.failures = 0
             if there and time.monotonic() > next_check:
                 if self._group_is_done(session):
+                    self._await_readable(cluster)
                     return
                 next_check = time.monotonic() + 0.1
         session.turn(flush=True)
 
+    def _await_readable(self, cluster: Cluster) -> None:
+        """The job is not done while a transaction that has not ended hides some of its work."""
+        ends = ends_of(cluster, topics.written(self.job))
+        while not is_stable(cluster, ends) and not self.stop.wait(0.02):
+            self.stats.pulse()
+
     def _group_is_done(self, session: Session) -> bool:
         assert self.ends is not None
-        commits = committed(session.consumer, self.ends) if self.ends else {}
+        commits = committed(session.consumer, self.ends, session.origin.id) if self.ends else {}
         return all(
             (commit := commits.get(partition))
             and min(commit.offset, learned_in(commit) or 0) >= end
@@ -153,4 +160,5 @@ class Worker:
         with closing(follow_deltas(job, cluster, checkpoint)) as deltas:
             for value in deltas.read_to_end():
                 checkpoint.fold(value, job)
-        return checkpoint.monitor.refresh()
+                self.stats.pulse()
+        return checkpoint.monitor

@@ -3,11 +3,11 @@
 FAULTS is a comma-separated list of:
 
 - `kill:STEP:N`, `pause:STEP:N` or `hang:STEP:N`: the Nth time that a round with outputs is at STEP;
+- `fail:STEP:N`: an error there, on which the worker aborts;
 - `no-fencing` or `no-replay`: removes that safeguard, to show that the tests would notice;
 - `hasty`: deletes deltas at once, as it otherwise would after a minute.
 """
 
-import os
 import signal
 import sys
 import threading
@@ -17,6 +17,7 @@ import confluent_kafka
 
 from streampca.cli import main
 from streampca.kafka import confluent, kafkapython, leader, positions
+from streampca.kafka.client import Trouble
 
 STEPS = ("begun", "sent", "offsets", "committed")
 
@@ -27,9 +28,11 @@ def at_step(action, wanted, times):
     def passing(step):
         if step == wanted and busy and next(reached) == int(times):
             print(f"FAULT {action} at {step}", file=sys.stderr, flush=True)
+            if action == "fail":
+                raise Trouble("a fault")
             if action == "hang":
                 threading.Event().wait()
-            os.kill(os.getpid(), signal.SIGKILL if action == "kill" else signal.SIGSTOP)
+            signal.raise_signal(signal.SIGKILL if action == "kill" else signal.SIGSTOP)
 
     class Client:
         """Passes everything to the real client."""

@@ -1,6 +1,9 @@
 """A real broker, and one application's topics on it, read and written by a plain client."""
 
 import json
+import os
+import re
+import signal
 import socket
 import subprocess
 import sys
@@ -14,6 +17,7 @@ from confluent_kafka import admin
 from tests.commands import ROOT, streampca, until
 
 SCRIPT = ROOT / "scripts/kafka-broker"
+VERSION = ["--version", os.environ["TESTS_KAFKA"]] if os.environ.get("TESTS_KAFKA") else []
 QUICK = ["-X", "session.timeout.ms=3000", "-X", "transaction.timeout.ms=4000"]
 
 
@@ -26,6 +30,8 @@ class Broker:
     def __init__(self, folder, *arguments, port=None):
         port = port or free_port()
         self.command = [sys.executable, SCRIPT, "--port", str(port), "--data", folder, *arguments]
+        self.command += VERSION
+        self.folder = folder
         self.servers = f"127.0.0.1:{port}"
         self.config = {"bootstrap.servers": self.servers, "log_level": 0}
         self.config["allow.auto.create.topics"] = False
@@ -37,7 +43,12 @@ class Broker:
         return self
 
     def stop(self, *_):
-        self.process.terminate()
+        if self.process.poll() is None:
+            self.process.terminate()
+            self.process.communicate()
+
+    def kill(self):
+        os.kill(int((self.folder / "broker.pid").read_text()), signal.SIGKILL)
         self.process.communicate()
 
     __enter__, __exit__ = start, stop
@@ -50,6 +61,10 @@ class Broker:
         new = admin.NewTopic(topic, partitions, replicas, config=config)
         self.admin.create_topics([new])[topic].result()
         until(lambda: self.partitions(topic))
+
+    def delete(self, topic):
+        self.admin.delete_topics([topic])[topic].result()
+        until(lambda: not self.partitions(topic))
 
     def settings(self, topic):
         (answer,) = self.admin.describe_configs([admin.ConfigResource("topic", topic)]).values()
@@ -79,6 +94,22 @@ class Broker:
                     unread.discard(message.partition())
         consumer.close()
         return messages
+
+
+def settings(*pairs):
+    return [part for pair in pairs for part in ("--set", pair)]
+
+
+def joining(first, folder, *pairs):
+    """A broker with no controller, as node 2 of the cluster of the broker `first`."""
+    (folder / "data").mkdir(parents=True)
+    cluster = re.search("cluster.id=.*", (first.folder / "data/meta.properties").read_text())[0]
+    (folder / "data/meta.properties").write_text(f"{cluster}\nnode.id=2\nversion=1\n")
+    config = (first.folder / "server.properties").read_text()
+    voters = re.search("controller.quorum.voters=.*", config)[0]
+    port = free_port()
+    own = ["node.id=2", "process.roles=broker", voters, f"listeners=PLAINTEXT://127.0.0.1:{port}"]
+    return Broker(folder, *settings(*own, *pairs), port=port)
 
 
 def record(row, **more):

@@ -1,6 +1,7 @@
 """Exactly once, and an exact model, through kills, pauses, rebalances and broker restarts.
 
 TESTS_FAULTS sets the number of random faults for each client, and TESTS_SEED their order.
+TESTS_RESTARTS sets the number of broker restarts in a row, and TESTS_KAFKA the broker's version.
 """
 
 import json
@@ -16,21 +17,21 @@ from confluent_kafka import admin
 from numpy.testing import assert_allclose
 
 from streampca import StreamingPCA
-from tests.commands import ROOT, until
+from tests.commands import ROOT, fetch, until
 from tests.kafka.faulty import STEPS
 from tests.kafka.rig import App, Broker, record
 from tests.oracle import Batch, assert_is_pca, correlated
 
 FAULTS = int(os.environ.get("TESTS_FAULTS", 0))
+RESTART_COUNT = int(os.environ.get("TESTS_RESTARTS", 0))
 SEED = int(os.environ.get("TESTS_SEED", 0))
 SETTINGS = ("--learn", "all", "-k", 3)
 PAST_THE_SESSION = 4.5
-SWEEP = "transaction.abort.timed.out.transaction.cleanup.interval.ms"
 
 
-def faulty(app, faults, *flags):
+def faulty(app, faults, *flags, settings=SETTINGS):
     return app.worker(
-        *SETTINGS, *flags, command=[sys.executable, "-m", "tests.kafka.faulty", faults], cwd=ROOT
+        *settings, *flags, command=[sys.executable, "-m", "tests.kafka.faulty", faults], cwd=ROOT
     )
 
 
@@ -74,14 +75,22 @@ def verify(app, rows, folder, *flags):
 class Group:
     """Three workers, and what can befall them."""
 
-    def __init__(self, app, seed):
+    def __init__(self, app, seed, settings=SETTINGS):
         self.app, self.random = app, random.Random(seed)
-        self.workers = [faulty(app, "") for _ in range(3)]
+        self.settings = settings
+        self.workers = [faulty(app, "", settings=settings) for _ in range(3)]
 
     def settle(self):
         until(lambda: all("working on" in worker.said for worker in self.workers), 90)
         time.sleep(self.random.uniform(0.3, 1.5))
         assert all(worker.poll() is None for worker in self.workers), self.obituaries()
+
+    def suffer(self, faults):
+        for name, *arguments in faults:
+            self.settle()
+            print(name, *arguments, flush=True)
+            getattr(self, name)(*arguments)
+        self.settle()
 
     def obituaries(self):
         return "\n".join(f"status {w.returncode}: {w.said}" for w in self.workers if w.returncode)
@@ -89,7 +98,9 @@ class Group:
     def replace(self, worker, faults=""):
         worker.wait(90)
         assert "Traceback" not in worker.said, worker.said
-        self.workers[self.workers.index(worker)] = successor = faulty(self.app, faults)
+        self.workers[self.workers.index(worker)] = successor = faulty(
+            self.app, faults, settings=self.settings
+        )
         return successor
 
     def kill(self, worker=None):
@@ -127,23 +138,20 @@ class Group:
         more = admin.NewPartitions(self.app.source, self.app.broker.partitions(self.app.source) + 1)
         self.app.broker.admin.create_partitions([more])[self.app.source].result()
 
-    def restart_the_broker(self):
-        """A lone Kafka 4.4.0 loses the markers of a transaction that ends while it is stopping or
-        starting. So the workers are held, wherever they are, and timeouts are swept later."""
-        for worker in self.workers:
-            worker.send_signal(signal.SIGSTOP)
-        time.sleep(0.3)
-        self.app.broker.stop()
-        for worker in self.workers:
-            worker.send_signal(signal.SIGCONT)
-        self.app.broker.command += ["--set", f"{SWEEP}=5000"]
+    def restart_the_broker(self, how):
+        """It goes while the workers commit, and they are left to find their own way back."""
+        getattr(self.app.broker, how)()
         self.app.broker.start()
+        written = len(self.app.broker.read(self.app.sink))
+        until(lambda: self.obituaries() or len(self.app.broker.read(self.app.sink)) > written, 120)
 
 
+RESTARTS = [("restart_the_broker", how) for how in ("stop", "kill")]
 EVERY_KIND = [
     *[("at_step", "kill", step) for step in STEPS],
     ("at_step", "pause", "sent"),
-    *[(name,) for name in ("kill_the_leader", "add_a_partition", "restart_the_broker")],
+    *[(name,) for name in ("kill_the_leader", "add_a_partition")],
+    *RESTARTS,
 ]
 MORE = [("kill",), ("pause",), ("leave_and_join",), *[("at_step", "pause", step) for step in STEPS]]
 
@@ -158,10 +166,7 @@ def test_three_workers_under_faults(client, kafka_classpath, spawn, tmp_path):
             EVERY_KIND + MORE * 2, k=max(FAULTS - len(EVERY_KIND), 0)
         )
         group.random.shuffle(faults)
-        for name, *arguments in faults:
-            group.settle()
-            print(name, *arguments, flush=True)
-            getattr(group, name)(*arguments)
+        group.suffer(faults)
         rows = feed.finish()
         for worker in group.workers:
             worker.kill()
@@ -169,6 +174,34 @@ def test_three_workers_under_faults(client, kafka_classpath, spawn, tmp_path):
         print(
             f"{len(faults)} faults, {len(rows):,} rows: each came out once, and the model is exact"
         )
+
+
+@pytest.mark.timeout(600 + 60 * RESTART_COUNT)
+@pytest.mark.parametrize("client", ["confluent-kafka", "kafka-python"][: 2 if RESTART_COUNT else 1])
+def test_broker_restarts_under_the_default_settings(client, kafka_classpath, spawn, tmp_path):
+    """Which rows `--learn normal` withholds depends on timing. That no delta is lost does not: the
+    leader stops at any gap between two, and so does `--save`."""
+    with Broker(tmp_path / "kafka") as broker:
+        app = App(broker, spawn, "--client", client).create(4)
+        feed, group = Feed(app), Group(app, SEED, settings=())
+        group.suffer(RESTARTS * max(RESTART_COUNT // 2, 1))
+        rows = feed.finish()
+        for worker in group.workers:
+            worker.stop()
+        app.drain("--save", tmp_path / "model")
+        app.assert_exactly_once()
+    assert 0.9 * len(rows) < StreamingPCA.load(tmp_path / "model").n_samples_seen_ <= len(rows)
+
+
+def test_sigterm_ends_a_worker_that_waits_for_a_transaction(app):
+    app.create(1).send([record(row) for row in correlated(200, 6)])
+    patient = "-X", "transaction.timeout.ms=120000"
+    faulty(app, "kill:offsets:1", *patient).finish(-signal.SIGKILL)
+    worker = app.worker(*SETTINGS, *patient, "--port", 0)
+    until(lambda: "streampca_lag_records" in fetch(f"{worker.url}/metrics"))
+    worker.terminate()
+    worker.finish(seconds=35)
+    assert "stopped while Kafka did not answer" in worker.said
 
 
 @pytest.mark.parametrize(

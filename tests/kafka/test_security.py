@@ -54,12 +54,17 @@ def guarded(kafka_classpath, tmp_path_factory):
         yield broker
 
 
-def allow(app):
-    """The table in docs/kafka.md."""
-    grants = [
+def allow(app, grants=None):
+    """By default, the table in docs/kafka.md."""
+    grants = grants or [
         ("topic", app.source, "literal", ["read", "describe_configs"]),
         ("topic", app.sink, "literal", ["write", "create", "describe_configs"]),
-        ("topic", f"{app.name}.", "prefixed", ["read", "write", "create", "delete"]),
+        (
+            "topic",
+            f"{app.name}.",
+            "prefixed",
+            ["read", "write", "create", "delete", "describe_configs"],
+        ),
         ("group", app.name, "literal", ["read"]),
         ("transactional_id", f"{app.name}.", "prefixed", ["write"]),
     ]
@@ -104,6 +109,20 @@ def test_the_documented_acls_suffice_and_no_secret_leaks(
     assert PASSWORD not in worker.said + shown + (
         stored + (tmp_path / "model").read_bytes()
     ).decode("latin-1")
+    assert "3 features" in streampca("inspect", app.url(app.name), *app.flags).stdout
+
+
+@both_clients
+def test_reading_needs_no_right_but_to_read_the_topic(guarded, spawn, tmp_path, client):
+    app = secured(guarded, spawn, tmp_path, client, "PLAIN")
+    topics = app.source, f"{app.name}.models"
+    allow(app, [("topic", topic, "literal", ["read"]) for topic in topics])
+    app.send([record(row) for row in correlated(300, 3)])
+    urls = (App.url(app, topic) for topic in (app.source, app.sink))
+    streampca("run", *urls, "--name", app.name, "--until-end")
+    done = streampca("run", app.url(app.source), "--until-end", *app.flags)
+    assert len(done.stdout.splitlines()) == 300
+    assert "trying again" not in done.stderr
     assert "3 features" in streampca("inspect", app.url(app.name), *app.flags).stdout
 
 
