@@ -45,14 +45,19 @@ def reader(text: str, references: Sequence[tuple[str, str]]) -> Reader:
     named: dict[str, Any] = {}
     for _, referenced in references:
         fastavro.parse_schema(json.loads(referenced, object_hook=_relaxed), named)
-    # A record of one field has that field's bytes. Unlike a union, it keeps the named schemas.
-    field = {"name": "value", "type": json.loads(text, object_hook=_relaxed)}
-    schema = fastavro.parse_schema({"type": "record", "name": "_Value", "fields": [field]}, named)
+    schema = json.loads(text, object_hook=_relaxed)
+    # Only a record keeps the named schemas, and a record of one field has that field's bytes.
+    wrapped = not (isinstance(schema, dict) and schema["type"] == "record")
+    if wrapped:
+        schema = {"type": "record", "name": "_Value", "fields": [{"name": "value", "type": schema}]}
+    parsed = fastavro.parse_schema(schema, named)
 
     def read(value: bytes) -> bytes | None:
         try:
-            holder: Any = fastavro.schemaless_reader(io.BytesIO(after_id(value)), schema, None)
-            return None if holder["value"] is None else to_json(holder["value"], value)
+            record: Any = fastavro.schemaless_reader(io.BytesIO(after_id(value)), parsed, None)
+            if wrapped:
+                record = record["value"]
+            return None if record is None else to_json(record, value)
         except Exception as error:  # fastavro fails in many ways on bytes that are not Avro
             raise DataError(f"it does not match its Avro schema: {error!r:.200}") from None
 
