@@ -1,5 +1,6 @@
 """Reads a table of numbers from `.npy`, and writes scores to one."""
 
+import os
 from collections.abc import Callable, Iterator
 from functools import partial
 from tokenize import TokenError
@@ -11,7 +12,8 @@ from streampca.core.errors import DataError
 from streampca.core.rows import Array, spans
 from streampca.monitor.watch import Scores
 from streampca.pipeline.batch import Batch, screened
-from streampca.pipeline.selection import SAMPLE_RECORDS, Census, Selection, unnamed
+from streampca.pipeline.census import of_vector
+from streampca.pipeline.selection import SAMPLE_RECORDS, Selection, unnamed
 
 BATCH_VALUES = 2**20
 
@@ -43,7 +45,7 @@ def _columns(width: int, selection: Selection) -> slice | list[int]:
     """Features named x0, x1... are picked out. A model with other names takes all, in order."""
     places = {name: column for column, name in enumerate(unnamed(width))}
     if len(selection.names) != width:
-        selection.settle(dict.fromkeys(places, Census(1, 0)))
+        selection.settle(of_vector(list(places)))
     names = selection.names
     if set(names) <= set(places) and names != list(places):
         return [places[name] for name in names]
@@ -69,6 +71,9 @@ class Writer:
     def append(self, scores: Array) -> None:
         self.file.write(np.ascontiguousarray(scores).data)
         self.shape = self.shape[0] + len(scores), scores.shape[1]
+        self.file.seek(0)
+        self._header()  # so that the file can be read at any moment
+        self.file.seek(0, os.SEEK_END)
 
     def _header(self) -> None:
         """numpy pads it to 128 bytes, so that it keeps its length when the shape is filled in."""
@@ -79,5 +84,4 @@ class Writer:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.file.seek(0)
-        self._header()
+        self.file.flush()
