@@ -7,23 +7,25 @@ import numpy as np
 from river import base
 
 from streampca.core import frames
-from streampca.core.estimator import StreamingPCA
+from streampca.core.estimator import StreamingPCA, model_of
 from streampca.core.features import Features
+from streampca.core.model import Model
 from streampca.core.rows import Array
-from streampca.monitor.monitor import Monitor
+from streampca.core.schedule import Phase
+from streampca.monitor.monitor import Monitor, stream_of
 from streampca.monitor.policy import Policy
-from streampca.monitor.scorer import Scorer
+from streampca.monitor.reference import Reference
+from streampca.monitor.tracker import Tracker
 
 
-def _start(model: StreamingPCA, names: Iterable[Hashable]) -> None:
+def _start(model: Model, names: Iterable[Hashable]) -> None:
     # In river the order of a dict's keys must not matter.
     ordered = sorted(names, key=lambda name: (type(name).__name__, str(name)))
     model.start(Features(len(ordered), ordered))
 
 
-def _rows(model: StreamingPCA, X: Any) -> Array:
+def _rows(model: Model, X: Any) -> Array:
     """A frame's rows. In river an absent column is like an absent key: a hole."""
-    assert model.features
     rows: Array = model.features.rows(X, absent_is_hole=True)
     return rows
 
@@ -56,45 +58,58 @@ class PCA(base.Transformer):
         align: str = "rotate",
         features: tuple[Hashable, ...] | None = None,
     ) -> None:
-        params = {name: value for name, value in locals().items() if name != "self"}
-        vars(self).update(params)
-        self.model = StreamingPCA(**params)
+        self.n_components = n_components
+        self.method = method
+        self.solver = solver
+        self.standardize = standardize
+        self.whiten = whiten
+        self.ddof = ddof
+        self.refresh_every = refresh_every
+        self.warmup = warmup
+        self.half_life = half_life
+        self.window = window
+        self.align = align
+        self.features = features
+        self.model = StreamingPCA(**self._get_params())
 
     def learn_one(self, x: dict[Any, Any]) -> None:
-        if not self.model.learner:
+        model = model_of(self.model)
+        if not model.started:
             if not x:
                 return
-            _start(self.model, x)
-        self.model.learn_one(x)
+            _start(model, x)
+        model.learn_one(x)
 
     def transform_one(self, x: dict[Any, Any]) -> dict[Any, Any]:
-        if not self.model.n_samples_seen_:
+        model = model_of(self.model)
+        if not model.n_samples:
             return dict.fromkeys(range(self._first_width()), 0.0)
-        scores: dict[Any, Any] = self.model.transform_one(x)
-        return scores
+        return dict(enumerate(model.project_one(x).tolist()))
 
     def learn_many(self, X: Any) -> None:
-        if not self.model.learner:
-            _start(self.model, frames.names(X) or ())
-        assert self.model.learner
-        self.model.learner.learn(_rows(self.model, X))
+        model = model_of(self.model)
+        if not model.started:
+            _start(model, frames.names(X) or ())
+        model.learner.learn(_rows(model, X))
 
     def transform_many(self, X: Any) -> Any:
-        if self.model.n_samples_seen_:
-            scores = self.model.basis.project(_rows(self.model, X).astype(float, copy=False))
+        model = model_of(self.model)
+        if model.n_samples:
+            scores = model.project(_rows(model, X))
         else:
             scores = np.zeros((len(X), self._first_width()))
         return frames.like(X, scores, range(scores.shape[1]))
 
     def _first_width(self) -> int:
-        wanted = self.model.options.n_components
+        wanted = model_of(self.model).options.n_components
         return wanted if isinstance(wanted, int) else 1
 
 
 class PCAAnomalyDetector(base.AnomalyDetector):
     """A standardized `Monitor`, held as `monitor`. A score above 1 is an alarm.
 
-    Scores are 0 during the warm-up.
+    Scores are 0 during the warm-up. After it, a row that has none of the features is refused.
+    River lets features come and go, so learning such a row only leaves it out.
 
     >>> detector = PCAAnomalyDetector()
     >>> for a, noise in np.random.default_rng(0).normal(size=(500, 2)):
@@ -118,14 +133,26 @@ class PCAAnomalyDetector(base.AnomalyDetector):
         smoothing: float | None = Policy.smoothing,
         accept_after: int = Policy.accept_after,
     ) -> None:
-        params = {name: value for name, value in locals().items() if name != "self"}
-        vars(self).update(params)
+        self.n_components = n_components
+        self.method = method
+        self.refresh_every = refresh_every
+        self.warmup = warmup
+        self.half_life = half_life
+        self.window = window
+        self.features = features
+        self.false_alarm_rate = false_alarm_rate
+        self.limits = limits
+        self.learn = learn
+        self.smoothing = smoothing
+        self.accept_after = accept_after
+        params = self._get_params()
         policy = {name: params.pop(name) for name in list(params) if hasattr(Policy, name)}
         self._monitor = Monitor(StreamingPCA(standardize=True, **params), **policy)
         # Rows wait here for as long as learning them could not change a score.
         self._waiting: list[bytes] = []
-        self._room = 0
-        self._judge: tuple[Scorer, float] | None = None
+        self._most_waiting = 0
+        self._features: Features | None = None
+        self._judge: tuple[Features, Tracker, Reference] | None = None
 
     @property
     def monitor(self) -> Monitor:
@@ -134,36 +161,44 @@ class PCAAnomalyDetector(base.AnomalyDetector):
             rows = np.frombuffer(b"".join(self._waiting)).reshape(len(self._waiting), -1)
             self._waiting = []
             self._monitor.score_then_learn(rows)
-        self._room, self._judge = 0, None
+        self._most_waiting = 0
+        self._features = self._judge = None
         return self._monitor
 
     def learn_one(self, x: dict[Any, Any]) -> None:
-        model = self._monitor.pca
-        if not model.features:
-            if not x:
+        if not x and not model_of(self._monitor.pca).started:
+            return
+        features = self._features = self._features or self._started(x).features
+        if (packed := features.pack_whole(x)) is None:
+            packed = features.pack(x)
+            if features.is_stranger(x):
                 return
-            _start(model, x)
-            assert model.features
-        self._waiting.append(model.features.pack(x))
-        if len(self._waiting) >= self._room:
-            self._room = self.monitor.stream.room
+        self._waiting.append(packed)
+        if len(self._waiting) >= self._most_waiting:
+            self._most_waiting = stream_of(self.monitor).rows_until_change
 
     def score_one(self, x: dict[Any, Any]) -> float:
-        model = self._monitor.pca
-        if not (model.features and model.learner and model.learner.warm):
-            return 0.0
-        if self._monitor.policy.smoothing:
-            return float(self.monitor.score([x]).anomaly[0])
-        if not self._judge:
-            baseline = self._monitor.baseline
-            self._judge = baseline.scorer(), baseline.limit.value(baseline.scorer())
-        scorer, limit = self._judge
-        if (packed := model.features.pack_whole(x)) is not None:
-            return scorer.distance_of_whole(np.frombuffer(packed)) / limit
-        return scorer.distance_of_holed(np.frombuffer(model.features.pack(x))) / limit
+        if not self._judge or self.smoothing:
+            if stream_of(self._monitor).trainer.phase is Phase.WARMING_UP:
+                return 0.0
+            # A smoothed score goes on from the row before it, so no row may wait.
+            stream = stream_of(self.monitor if self.smoothing else self._monitor)
+            self._judge = stream.model.features, stream.tracker, stream.trainer.reference()
+        features, tracker, reference = self._judge
+        if (packed := features.pack_whole(x)) is not None:
+            return tracker.judge_one(reference, np.frombuffer(packed), False)
+        features.refuse_strangers(x)
+        return tracker.judge_one(reference, np.frombuffer(features.pack(x)), True)
 
     def learn_many(self, X: Any) -> None:
-        model = self._monitor.pca
-        if not model.learner:
-            _start(model, frames.names(X) or ())
-        self.monitor.score_then_learn(_rows(model, X))
+        names = frames.names(X) or ()
+        model = self._started(names)
+        rows = _rows(model, X)
+        if not model.features.is_stranger(names):
+            self.monitor.score_then_learn(rows)
+
+    def _started(self, names: Iterable[Hashable]) -> Model:
+        model = model_of(self._monitor.pca)
+        if not model.started:
+            _start(model, names)
+        return model

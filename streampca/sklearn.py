@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_array, validate_data
 from streampca.core import frames
 from streampca.core.basis import Basis
 from streampca.core.errors import SettingError
-from streampca.core.estimator import StreamingPCA
+from streampca.core.estimator import StreamingPCA, model_of
 from streampca.core.learned import Learned
 from streampca.core.options import Options, whole
 from streampca.core.rows import Array, check_weights
@@ -46,9 +46,19 @@ class IncrementalPCA(Learned, ClassNamePrefixFeaturesOutMixin, TransformerMixin,
         window: int | None = None,
         align: str = "sign",
     ) -> None:
-        for name, value in list(locals().items()):
-            if name != "self":
-                setattr(self, name, value)
+        self.n_components = n_components
+        self.whiten = whiten
+        self.copy = copy
+        self.batch_size = batch_size
+        self.method = method
+        self.solver = solver
+        self.standardize = standardize
+        self.ddof = ddof
+        self.refresh_every = refresh_every
+        self.warmup = warmup
+        self.half_life = half_life
+        self.window = window
+        self.align = align
 
     def fit(self, X: Any, y: object = None, sample_weight: Any = None) -> Self:
         rows = self._rows(X, reset=True)
@@ -92,7 +102,8 @@ class IncrementalPCA(Learned, ClassNamePrefixFeaturesOutMixin, TransformerMixin,
     @property
     def var_(self) -> Array:
         """(d,) column variances, over n as in scikit-learn."""
-        weight, ddof = self.basis.mean.weight, self.model_.options.ddof
+        weight = self.basis.mean.weight
+        ddof = model_of(self.model_).options.ddof
         return self.basis.var * ((weight - ddof) / weight if weight > ddof else 1.0)
 
     @property

@@ -15,14 +15,15 @@ from pyspark.ml.linalg import VectorUDT
 from pyspark.sql import Column, DataFrame, functions, types
 from pyspark.sql.pandas.functions import ArrowUDFType, arrow_udf
 
-from streampca.core import storage
+from streampca.core import storage, stored
 from streampca.core.errors import DataError, SettingError, StreamPCAError
-from streampca.core.estimator import StreamingPCA
+from streampca.core.estimator import StreamingPCA, give_model, model_of
 from streampca.core.features import Features, listed
+from streampca.core.model import Model
 from streampca.core.rows import Array, Rows
-from streampca.monitor.monitor import Monitor
+from streampca.monitor.monitor import Monitor, stream_of
 
-Model = TypeVar("Model", bound=StreamingPCA)
+Face = TypeVar("Face", bound=StreamingPCA)
 
 FAN_IN = 8
 PARTS = "part long, model binary, problem string"
@@ -30,12 +31,12 @@ FIGURES = {"t2": "double", "spe": "double", "anomaly": "double", "alarm": "boole
 
 
 def fit(
-    model: Model,
+    model: Face,
     frame: DataFrame,
     columns: str | Sequence[str] | None = None,
     *,
     weight: str | None = None,
-) -> Model:
+) -> Face:
     """Fits `model` on every row of `frame`, as `model.fit` would, and returns it.
 
     Args:
@@ -43,12 +44,15 @@ def fit(
             `features` if it was given any, and otherwise every numeric column but `weight`.
         weight: A column of frequencies.
     """
+    empty = model_of(model).emptied()
     for name in ("half_life", "window"):
-        if getattr(model.options, name):
+        if getattr(empty.options, name):
             raise SettingError(f"{name} cannot go with Spark: a frame's rows have no order")
-    chosen = model.features.names if model.features and model.features.chosen else None
+    chosen = empty.features.names if empty.started else None
     inputs, names, vector = _inputs(frame, columns, chosen, weight)
-    empty = type(model)(**model.arguments(), features=names or chosen)
+    if names:
+        empty = Model(empty.options, empty.kernel)
+        empty.start(Features(len(names), names))
     weights = [_column(weight).cast("double")] if weight else []
 
     def learn(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -57,11 +61,10 @@ def fit(
             for batch in filter(len, batches):
                 values = batch.columns
                 shares = values.pop().to_numpy(zero_copy_only=False) if weight else None
-                own.partial_fit(_rows(values), sample_weight=shares)
+                with own.threads():
+                    own.add(*own.admit(_rows(values), shares))
         except StreamPCAError as error:
-            return _part(
-                empty, f"partition {_partition()}, after {own.n_samples_seen_} rows: {error}"
-            )
+            return _part(empty, f"partition {_partition()}, after {own.n_samples} rows: {error}")
         return _part(own, None)
 
     def merge(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -75,15 +78,14 @@ def fit(
             parts.repartition(count, "part").sortWithinPartitions("part").mapInArrow(merge, PARTS)
         )
     whole, problem = _merged(empty, (row.asDict() for row in parts.collect()))
-    if problem or not (whole.learner and whole.features and whole.n_samples_seen_):
+    if problem or not whole.n_samples:
         raise DataError(problem or "there are no rows to fit")
     width = whole.features.width
     # A vector's values are named as the commands name them, so that the model reads JSON records.
-    whole.features = Features(
-        width, whole.features.names or [f"{vector}[{i}]" for i in range(width)], bool(chosen)
-    )
+    final = whole.features.names or [f"{vector}[{i}]" for i in range(width)]
+    whole.rename(Features(width, final, bool(chosen)))
     whole.learner.end_warmup()
-    vars(model).update(vars(whole))
+    give_model(model, whole)
     return model
 
 
@@ -100,9 +102,10 @@ def transform(
     the model's features, and `prefix` goes before the name of each added column.
     """
     pca = model.pca if isinstance(model, Monitor) else model
-    if isinstance(model, Monitor) and model.policy.smoothing:
+    if isinstance(model, Monitor) and stream_of(model).policy.smoothing:
         raise SettingError("smoothing cannot go with Spark: a frame's rows have no order")
-    width, known = pca.n_features_in_, pca.features.names if pca.features else None
+    width = pca.n_features_in_
+    known = model_of(pca).features.names
     inputs, names, _ = _inputs(frame, columns, known, None)
     if names and known and tuple(names) != known:
         inputs = _inputs(frame, None, known, None)[0] if set(names) == set(known) else []
@@ -202,7 +205,7 @@ def _partition() -> int:
     return context.partitionId() if context else 0
 
 
-def _part(model: StreamingPCA, problem: str | None) -> Iterator[pa.RecordBatch]:
+def _part(model: Model, problem: str | None) -> Iterator[pa.RecordBatch]:
     """A problem travels as a value, so it reaches the caller as one line and is not retried."""
     values = [_partition()], [storage.dumps(model.state())], [problem]
     arrays = map(pa.array, values, (pa.int64(), pa.binary(), pa.string()))
@@ -213,7 +216,9 @@ def _merged(empty: Model, parts: Iterable[dict[str, Any]]) -> tuple[Model, str |
     whole, problem = copy.deepcopy(empty), None
     for part in parts:
         try:  # vectors may have one length in one partition, and another in the next
-            whole.merge(storage.loads(bytes(part["model"]), "a task's model", StreamingPCA.restore))
+            whole.merge(
+                storage.loads(bytes(part["model"]), "a task's model", stored.Model, Model.restore)
+            )
         except SettingError as error:
             problem = str(error)
         problem = problem or part["problem"]

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 from river import checks, datasets, evaluate, linear_model, metrics, preprocessing
 
-from streampca import Monitor
+from streampca import DataError, Monitor
 from streampca.river import PCA, PCAAnomalyDetector
 
 pytestmark = pytest.mark.filterwarnings("ignore::streampca.StreamPCAWarning")
@@ -62,3 +62,16 @@ def test_a_large_float32_frame_is_projected_in_full_precision():
     pca = PCA(3)
     pca.learn_many(frame)
     assert_allclose(pca.transform_many(frame), pca.transform_many(frame.astype(float)), atol=1e-12)
+
+
+def test_the_detector_neither_scores_nor_learns_a_row_with_none_of_its_features():
+    detector = PCAAnomalyDetector()
+    detector.learn_many(
+        pd.DataFrame(np.random.default_rng(0).normal(size=(200, 2)), None, ["a", "b"])
+    )
+    stranger = {"A": 1e6, "B": 1e6}
+    with pytest.raises(DataError, match="its keys are 'A', 'B'"):
+        detector.score_one(stranger)
+    detector.learn_one(stranger)
+    detector.learn_many(pd.DataFrame([stranger]))
+    assert detector.monitor.pca.n_samples_seen_ == 200

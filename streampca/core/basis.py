@@ -2,7 +2,8 @@
 
 import math
 import warnings
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,7 +16,10 @@ from streampca.core.mean import Mean, degrees_of_freedom
 from streampca.core.options import MAX_SKETCHED_SHARE, Options
 from streampca.core.rows import Array, Rows, block_rows, dense, rows_with_holes, spans
 from streampca.core.spectrum import Spectrum
-from streampca.core.storage import State, array, count, number
+from streampca.core.storage import State
+
+if TYPE_CHECKING:
+    from streampca.core import stored
 
 # Projecting rows uncentred errs by the rounding of their values, not that of their deviations. So
 # it is done only where each mean is within this many deviations of zero, and there are many values.
@@ -92,29 +96,28 @@ class Basis:
         )
 
     @classmethod
-    def restore(cls, state: State) -> "Basis":
-        components = array(state, "components", None, None)
-        k, d = components.shape
-        return cls(
-            id=count(state, "id"),
-            n_samples=count(state, "n_samples"),
-            mean=Mean.restore(state["mean"], d),
-            var=array(state, "var", d, least=0),
-            scale=array(state, "scale", d, least=1e-300),
-            components=components,
-            variances=array(state, "variances", k, least=0),
-            singular_values=array(state, "singular_values", k, least=0),
-            total_variance=number(state, "total_variance"),
-            noise_variance=number(state, "noise_variance"),
-            error_bound=number(state, "error_bound"),
-            whiten=bool(state["whiten"]),
-            rotation=None if state["rotation"] is None else array(state, "rotation", k, k),
-            covariance=None if state["covariance"] is None else array(state, "covariance", d, d),
-        )
+    def restore(cls, state: "stored.Basis") -> "Basis":
+        values = state.values()
+        values["mean"] = Mean.restore(state.mean)
+        return cls(**values)
 
     def state(self) -> State:
-        state = {field.name: getattr(self, field.name) for field in fields(self)}
-        return state | {"mean": self.mean._asdict()}
+        return {
+            "id": self.id,
+            "n_samples": self.n_samples,
+            "mean": self.mean.state(),
+            "var": self.var,
+            "scale": self.scale,
+            "components": self.components,
+            "variances": self.variances,
+            "singular_values": self.singular_values,
+            "total_variance": self.total_variance,
+            "noise_variance": self.noise_variance,
+            "error_bound": self.error_bound,
+            "whiten": self.whiten,
+            "rotation": self.rotation,
+            "covariance": self.covariance,
+        }
 
     def with_columns(self, change: ColumnChange) -> "Basis":
         """The same scores from other columns. A new column is constant, and has no loading.

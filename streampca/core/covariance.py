@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -22,7 +22,10 @@ from streampca.core.rows import (
     take,
 )
 from streampca.core.spectrum import Spectrum, column_scales
-from streampca.core.storage import State, array
+from streampca.core.storage import State
+
+if TYPE_CHECKING:
+    from streampca.core import stored
 
 
 @dataclass
@@ -38,10 +41,9 @@ class Covariance:
         return cls(Mean.empty(width), np.zeros((width, width)))
 
     @classmethod
-    def restore(cls, state: State, options: Options, width: int) -> Self:
-        pairwise = state["pairwise"] and Pairwise.restore(state["pairwise"], width)
-        scatter = array(state, "scatter", width, width)
-        return cls(Mean.restore(state["mean"], width), scatter, pairwise)
+    def restore(cls, state: "stored.Covariance", options: Options) -> Self:
+        pairwise = Pairwise.restore(state.pairwise) if state.pairwise else None
+        return cls(Mean.restore(state.mean), state.scatter, pairwise)
 
     @classmethod
     def of_pairwise(cls, pairs: Pairwise) -> Self:
@@ -57,8 +59,8 @@ class Covariance:
         vars(self).update(state, scatter=np.require(np.asarray(state["scatter"]), None, ["W", "O"]))
 
     def state(self) -> State:
-        pairwise = self.pairwise and self.pairwise._asdict()
-        return {"mean": self.mean._asdict(), "scatter": self.scatter, "pairwise": pairwise}
+        pairwise = self.pairwise and self.pairwise.state()
+        return {"mean": self.mean.state(), "scatter": self.scatter, "pairwise": pairwise}
 
     def add(self, rows: Rows, weights: Array | None) -> None:
         count, width = rows.shape

@@ -1,24 +1,20 @@
-"""`StreamingPCA`: the public face of a learner, with names, frames and saving."""
+"""`StreamingPCA`: the public face of a `Model`."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager
-from dataclasses import asdict, fields
-from typing import Any, ClassVar, Self
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, Self
 
 import numpy as np
 
 from streampca.core import frames, storage
 from streampca.core.basis import Basis
-from streampca.core.columns import ColumnChange
-from streampca.core.errors import DataError, ModelFileError, NotFittedError, SettingError
-from streampca.core.features import Features, listed, one_row
+from streampca.core.errors import DataError, ModelFileError, SettingError
+from streampca.core.features import Features
+from streampca.core.fourier import Kernel
 from streampca.core.learned import Learned
-from streampca.core.learner import Learner, padded
-from streampca.core.locks import fork_safe_lock
+from streampca.core.model import Model
 from streampca.core.options import Options
-from streampca.core.rows import Array, Rows, check_weights, take
-from streampca.core.storage import PathLike, State
-from streampca.core.threads import for_width
+from streampca.core.rows import Array
+from streampca.core.storage import PathLike
 
 
 class StreamingPCA(Learned):
@@ -52,7 +48,7 @@ class StreamingPCA(Learned):
     array([[5.]])
     """
 
-    kind: ClassVar[str] = "pca"
+    _kernel: Kernel | None = None
 
     def __init__(
         self,
@@ -70,34 +66,41 @@ class StreamingPCA(Learned):
         align: str = "sign",
         features: Sequence[Hashable] | None = None,
     ) -> None:
-        given = locals()
-        self.options = Options(**{field.name: given[field.name] for field in fields(Options)})
-        self.features: Features | None = None
-        self.learner: Learner | None = None
+        options = Options(
+            n_components=n_components,
+            method=method,
+            solver=solver,
+            standardize=standardize,
+            whiten=whiten,
+            ddof=ddof,
+            refresh_every=refresh_every,
+            warmup=warmup,
+            half_life=half_life,
+            window=window,
+            align=align,
+        )
+        self._model = Model(options, self._kernel)
         if isinstance(features, str):
             raise SettingError(f"features must be a list of names, not the text {features!r}")
         if features is not None:
-            self.start(Features(len(features), list(features), chosen=True))
+            self._model.start(Features(len(features), list(features), chosen=True))
 
     def __repr__(self) -> str:
-        defaults = asdict(Options())
-        given = [f"{k}={v!r}" for k, v in self.arguments().items() if v != defaults.get(k, ...)]
+        defaults = Options().state()
+        arguments = self._model.arguments().items()
+        given = [f"{k}={v!r}" for k, v in arguments if v != defaults.get(k, ...)]
         return f"{type(self).__name__}({', '.join(given)})"
-
-    def arguments(self) -> dict[str, Any]:
-        """What makes an empty model like this one, apart from `features`."""
-        return asdict(self.options)
 
     # Batch verbs: the next read reflects every row so far.
 
     def fit(self, X: Any, y: object = None, sample_weight: Any = None) -> Self:
         """Starts again from `X`. A stream that follows needs no warm-up."""
-        chosen = self.features.names if self.features and self.features.chosen else None
-        fresh = type(self)(**self.arguments(), features=chosen).partial_fit(X, y, sample_weight)
-        if not fresh.learner or not fresh.learner.n_samples:
+        model = self._model.emptied()
+        _learn_batch(model, X, sample_weight)
+        if not model.n_samples:
             raise DataError("there are no rows to fit")
-        fresh.learner.end_warmup()
-        vars(self).update(vars(fresh))
+        model.learner.end_warmup()
+        self._model = model
         return self
 
     def fit_transform(self, X: Any, y: object = None, sample_weight: Any = None) -> Any:
@@ -105,222 +108,123 @@ class StreamingPCA(Learned):
 
     def partial_fit(self, X: Any, y: object = None, sample_weight: Any = None) -> Self:
         """Learns (n, d) rows, from one up. Weights are frequencies. Nothing is solved yet."""
-        if not self.learner and _is_empty_list(X):
-            return self
-        with self._locked(), self.threads():
-            learner, rows, weights = self.admit(X, sample_weight)
-            for span, block in self._embedded(rows):
-                learner.add(block, take(weights, span))
+        _learn_batch(self._model, X, sample_weight)
         return self
 
     def merge(self, other: "StreamingPCA") -> Self:
         """Adds what `other` has learned. With a half-life, rows keep the ages that they have."""
-        if self.options.window or other.options.window:
-            raise SettingError("models with a window cannot merge: their rows have no common order")
-        if not (other.learner and other.features and other.learner.n_samples):
-            return self
-        mine = self._identity(self.features or other.features)
-        theirs = other._identity(other.features)
-        if different := [k for k in mine | theirs if mine.get(k) != theirs.get(k)]:
-            pairs = (f"{k} is {mine.get(k)!r} and {theirs.get(k)!r}" for k in different)
-            raise SettingError(f"the models cannot merge: {'; '.join(pairs)}")
-        with other.learner.lock:
-            summary, n_samples = other.learner.summary(), other.learner.n_samples
-        if self.features and (order := _order(self.features, other.features)) is not None:
-            summary = summary.with_columns(ColumnChange(order))
-        learner = self.learner or self.start(Features(other.features.width, other.features.names))
-        learner.merge(summary, n_samples)
+        self._model.merge(other._model)
         return self
-
-    def _identity(self, features: Features) -> dict[str, Any]:
-        """What must agree for two summaries to add up."""
-        options, width = self.options, self._inner_width(features.width)
-        exact = options.is_exact(width)
-        common = {"method": "covariance" if exact else "svd", "half_life": options.half_life}
-        sketch = {"n_components": options.n_components, "standardize": options.standardize}
-        return common if exact else common | sketch
 
     # Stream verbs: the basis changes when warm-up ends, and then every `refresh_every` rows.
 
     def transform_then_learn(self, X: Any) -> Any:
         """(n, k) scores, each on the basis of the last refresh before its row."""
-        with self._locked(), self.threads():
-            learner, rows, _ = self.admit(X)
-            return self._scores(X, rows, learner.project_then_learn, learner.last_basis)
+        with self._model.locked(), self._model.threads():
+            rows, _ = self._model.admit(X)
+            scores = self._model.project_then_learn(rows)
+        return frames.like(X, scores.astype(rows.dtype, copy=False))
 
     def learn_one(self, x: Any) -> None:
         """Learns one row: a dict, or d numbers."""
-        if self.features and self.learner:
-            self.learner.learn_packed(self._embed_packed(self.features.pack(x)))
-        else:
-            learner, rows, _ = self.admit(one_row(x))
-            learner.learn(self.embed(rows))
+        self._model.learn_one(x)
 
     # Reads
 
     def transform(self, X: Any) -> Any:
         """(n, k) scores: a frame for a frame, float32 for float32."""
-        features, learner = self._started()
-        basis = learner.basis()
-        return self._scores(X, self.checked(features.rows(X)), basis.project, basis)
+        model = self._model
+        rows = model.rows(X)
+        return frames.like(X, model.project_roughly(rows).astype(rows.dtype, copy=False))
 
     def transform_one(self, x: Any) -> Any:
         """One row's scores: a dict keyed 0..k-1 for a dict, an array otherwise."""
-        features, learner = self._started()
-        basis = learner.basis(single=True)
-        if (packed := features.pack_whole(x)) is not None:
-            scores = basis.project_whole(np.frombuffer(self._embed_packed(packed)))
-        else:
-            scores = basis.project_holed(np.frombuffer(self._embed_packed(features.pack(x))))
+        scores = self._model.project_one(x)
         if type(x) is dict or isinstance(x, Mapping):
             return dict(enumerate(scores.tolist()))
         return scores.astype(np.float32) if getattr(x, "dtype", None) == np.float32 else scores
 
     def inverse_transform(self, X: Any) -> Any:
         """(n, d) rows from (n, k) scores."""
-        features, learner = self._started()
-        basis = learner.basis()
+        model = self._model
+        basis = model.learner.basis()
         k = len(basis.variances)
         keyed = isinstance(X, list) and X and isinstance(X[0], Mapping)
         scores = Features(k, range(k) if keyed else None).rows(X)
-        rows = self._unembed(basis.reconstruct(scores)).astype(scores.dtype, copy=False)
-        return frames.like(X, rows, features.names or range(features.width))
+        rows = model.unembed(basis.reconstruct(scores)).astype(scores.dtype, copy=False)
+        return frames.like(X, rows, model.names)
 
     def refresh(self) -> Self:
         """Solves now, so that reads reflect every row so far."""
-        self._started()[1].refresh()
+        self._model.learner.refresh()
         return self
 
     # Saving
 
     def save(self, path: PathLike) -> None:
         """Writes an `.npz` file, whole or not at all, from which learning resumes exactly."""
-        with self._locked():
-            storage.save({"model": self.state()}, path)
+        with self._model.locked():
+            storage.save({"model": self._model.state()}, path)
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
         """Opens a file saved by a model, a monitor or a command."""
-        return storage.load(path, lambda state: cls.restore(state["model"]))
+        from streampca.core.stored import Saved
 
-    def state(self) -> State:
-        state: State = {"kind": self.kind, "arguments": self.arguments(), "features": None}
-        if self.features and self.learner:
-            names = self.features.names
-            if odd := [name for name in names or () if not isinstance(name, str | int | float)]:
-                raise SettingError(f"only text or numbers can be saved as names, not {listed(odd)}")
-            width, chosen = self.features.width, self.features.chosen
-            state["features"] = {"width": width, "names": names, "chosen": chosen}
-            state["learner"] = self.learner.state()
-        return state
+        return storage.load(path, Saved, lambda saved: cls._of(Model.restore(saved.model)))
 
     @classmethod
-    def restore(cls, state: State) -> Self:
+    def _of(cls, model: Model) -> Self:
         from streampca.core.kernel import StreamingKernelPCA  # a subclass, so not at the top
 
-        kinds: dict[str, Any] = {k.kind: k for k in (StreamingPCA, StreamingKernelPCA, cls)}
-        kind = kinds[state["kind"]]
+        kind: Any = StreamingKernelPCA if model.kernel else StreamingPCA
+        if issubclass(cls, StreamingKernelPCA) == bool(model.kernel):
+            kind = cls
         if not issubclass(kind, cls):
             raise ModelFileError(f"it holds a {kind.__name__}, not a {cls.__name__}")
-        model: Self = kind(**state["arguments"])
-        if features := state["features"]:
-            width, names = storage.count(features, "width"), features["names"]
-            if names and len(names) != width:
-                raise ModelFileError(f"damaged: {len(names)} names for {width} features")
-            model.start(Features(width, names, bool(features["chosen"])), state)
-        return model
-
-    # For the layers above, which work on checked rows.
-
-    def start(self, features: Features, state: State | None = None) -> Learner:
-        """Fixes the columns."""
-        width = self._inner_width(features.width)
-        if not state:  # a saved model's columns may have changed since it started
-            self.options.check_count(width)
-        learner = Learner(self.options, width, state and state["learner"])
-        self.features, self.learner = features, learner
-        return learner
-
-    def admit(self, X: Any, sample_weight: Any = None) -> tuple[Learner, Rows, Array | None]:
-        """Checks a batch to learn from. The first good one fixes the columns."""
-        features = self.features or Features.of(X)
-        rows = self.checked(features.rows(X))
-        weights = check_weights(sample_weight, rows.shape[0])
-        return self.learner or self.start(features), rows, weights
-
-    def threads(self) -> AbstractContextManager[None]:
-        return for_width(self.learner.width if self.learner else 0)
-
-    def _locked(self) -> AbstractContextManager[object]:
-        """Also holds off a fork, which would hang a product that OpenBLAS has shared out."""
-        return self.learner.lock if self.learner else fork_safe_lock()
-
-    def embed(self, rows: Rows) -> Rows:
-        """Checked rows as the learner sees them."""
-        return rows
-
-    def checked(self, rows: Rows) -> Rows:
-        """Refuses rows that this kind of model cannot take."""
-        return rows
-
-    def _embedded(self, rows: Rows) -> Iterable[tuple[slice, Rows]]:
-        return [(slice(None), rows)] if rows.shape[0] else []
-
-    def _embed_packed(self, row: bytes) -> bytes:
-        return row
-
-    def _unembed(self, rows: Array) -> Array:
-        return rows
-
-    def _inner_width(self, width: int) -> int:
-        return width
-
-    def _started(self) -> tuple[Features, Learner]:
-        if not (self.features and self.learner):
-            raise NotFittedError("the model has learned no rows yet")
-        return self.features, self.learner
+        face: Self = kind(**model.arguments())
+        face._model = model
+        return face
 
     @property
     def basis(self) -> Basis:
         """The current basis: one immutable snapshot of every learned value."""
-        return self._started()[1].basis()
+        return self._model.learner.basis()
 
     @property
     def n_samples_seen_(self) -> int:
         """Rows learned, whatever their weights, and whether or not since forgotten."""
-        return self.learner.n_samples if self.learner else 0
+        return self._model.n_samples
 
     @property
     def n_features_in_(self) -> int:
-        return self._started()[0].width
+        return self._model.features.width
 
     @property
     def feature_names_in_(self) -> Array:
-        if not (names := self._started()[0].names):
+        if not (names := self._model.features.names):
             raise AttributeError("feature_names_in_: the model's features have no names")
         return np.fromiter(names, object)
 
-    def _scores(
-        self, X: Any, rows: Rows, project: Callable[[Rows], Array], basis: Basis | None
-    ) -> Any:
-        parts = [project(block) for _, block in self._embedded(rows)]
-        scores = padded(parts or [np.empty((0, len(basis.variances) if basis else 0))])
-        return frames.like(X, scores.astype(rows.dtype, copy=False))
+
+def _learn_batch(model: Model, X: Any, sample_weight: Any) -> None:
+    if model.started or not isinstance(X, list | tuple) or X:  # an empty list has no width
+        with model.locked(), model.threads():
+            model.add(*model.admit(X, sample_weight))
 
 
-def _is_empty_list(X: Any) -> bool:
-    return isinstance(X, list | tuple) and not X
+# For the other layers.
 
 
-def _order(mine: Features, theirs: Features) -> Array | None:
-    """Where each of my columns is among theirs; None if in the same place."""
-    if mine.names and theirs.names and mine.names != theirs.names:
-        if odd := set(mine.names) ^ set(theirs.names):
-            raise SettingError(
-                f"the models cannot merge: only one has {listed(sorted(odd, key=str))}"
-            )
-        place = {name: index for index, name in enumerate(theirs.names)}
-        return np.array([place[name] for name in mine.names])
-    if mine.width != theirs.width:
-        raise SettingError(f"the models cannot merge: {mine.width} and {theirs.width} features")
-    return None
+def model_of(pca: StreamingPCA) -> Model:
+    """The face's model as it stands. Fitting gives the face a new one."""
+    return pca._model
+
+
+def face_of(model: Model) -> StreamingPCA:
+    """A `StreamingPCA` over `model`, or a `StreamingKernelPCA` if it has a kernel."""
+    return StreamingPCA._of(model)
+
+
+def give_model(pca: StreamingPCA, model: Model) -> None:
+    pca._model = model

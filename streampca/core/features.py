@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from streampca.core import frames
-from streampca.core.errors import DataError, StreamPCAWarning
+from streampca.core.errors import DataError, SettingError, StreamPCAWarning
 from streampca.core.rows import MAX_MAGNITUDE, Array, Rows, check_values, is_sparse, refuse
 
 MAX_REPORTED_KEYS = 100
@@ -38,7 +38,8 @@ class Features:
         self.width, self.chosen = width, chosen
         plain = (name.item() if isinstance(name, np.generic) else name for name in names or ())
         self.names: tuple[Hashable, ...] | None = tuple(plain) or None
-        self._known = set(self.names or ())
+        self._own = frozenset(self.names or ())
+        self._known = set(self._own)  # and the other keys that have been reported
         if self.names and len(self._known) < width:
             raise DataError(f"feature names are repeated: {_repeated(self.names)}")
         self._get = itemgetter(*self.names) if self.names and width > 1 else None
@@ -46,6 +47,11 @@ class Features:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Features, (self.width, self.names, self.chosen), {"_known": self._known}
+
+    def state(self) -> dict[str, Any]:
+        if odd := [name for name in self.names or () if not isinstance(name, str | int | float)]:
+            raise SettingError(f"only text or numbers can be saved as names, not {listed(odd)}")
+        return {"width": self.width, "names": self.names, "chosen": self.chosen}
 
     @classmethod
     def of(cls, data: Any) -> "Features":
@@ -72,6 +78,23 @@ class Features:
             )
         check_values(rows, self.names)
         return rows
+
+    def is_stranger(self, keys: Collection[Hashable]) -> bool:
+        """Whether a record has keys, and none of them is one of the model's features."""
+        return self._own.isdisjoint(keys) and len(keys) > 0
+
+    def refuse_strangers(self, data: Any) -> None:
+        """Refuses a stranger, alone or in a list: as a row of holes it would pass for normal."""
+        if not self.names or isinstance(data, np.ndarray):
+            return
+        records = one_row(data) if hasattr(data, "keys") else data
+        if _are_dicts(records):
+            for row, record in enumerate(records):
+                if self.is_stranger(record):
+                    raise DataError(
+                        f"row {row} has none of the model's features ({listed(self.names)}): "
+                        f"its keys are {listed(record)}"
+                    )
 
     def pack(self, record: Any, row: int = 0) -> bytes:
         """One checked row, as float64 bytes."""

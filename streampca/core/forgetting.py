@@ -3,22 +3,26 @@
 import copy
 from collections import deque
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from streampca.core.columns import ColumnChange
 from streampca.core.options import Options
 from streampca.core.rows import Array, Rows, check_values, stack
-from streampca.core.storage import State, array, restore_rows, rows_state
+from streampca.core.storage import State
 from streampca.core.summary import Summary, absorb, changed, summary_kind
+
+if TYPE_CHECKING:
+    from streampca.core import stored
 
 
 class History:
     """Every row. With a half-life h, one of age a weighs 0.5^(a/h)."""
 
-    def __init__(self, options: Options, width: int, state: State | None = None) -> None:
+    def __init__(self, options: Options, width: int, state: "stored.Summary | None" = None) -> None:
         kind = summary_kind(options, width)
-        self.summary = kind.restore(state, options, width) if state else kind.empty(options, width)
+        self.summary = kind.restore(state, options) if state else kind.empty(options, width)
         self.options = options
         self.half_life = options.half_life
 
@@ -64,7 +68,7 @@ class Window:
     becomes the front (a two-stack queue), so each block is merged twice in its life.
     """
 
-    def __init__(self, options: Options, width: int, state: State | None = None) -> None:
+    def __init__(self, options: Options, width: int, state: Any = None) -> None:
         self.options, self.width, self.length = options, width, options.window or 0
         # At this size the summaries take no more memory than the rows, and merging costs little.
         height = width if options.is_exact(width) else 4 * options.sketch_rank(width)
@@ -74,16 +78,27 @@ class Window:
         self.front = self.back = 0  # how many blocks, counted from the oldest, each reaches to
         self.back_sum = self._empty()
         if state:
-            rows = restore_rows(state["rows"], width)
-            check_values(rows, None)
-            self.add(rows, array(state, "weights", rows.shape[0], least=0))
+            self._restore(state)
+
+    def _restore(self, state: "stored.Window") -> None:
+        rows: Rows = state.rows.dense
+        if rows is None:
+            from scipy import sparse
+
+            parts = state.rows.data, state.rows.indices, state.rows.indptr
+            rows = sparse.csr_array(parts, shape=(len(state.weights), self.width))
+            rows.check_format()
+        check_values(rows, None)
+        self.add(rows, state.weights)
 
     def state(self) -> State:
         blocks = self.blocks or [_Block(np.zeros((0, self.width)), np.zeros(0))]
-        return {
-            "rows": rows_state(stack([block.rows for block in blocks])),
-            "weights": np.concatenate([block.weights for block in blocks]),
-        }
+        rows = stack([block.rows for block in blocks])
+        weights = np.concatenate([block.weights for block in blocks])
+        if isinstance(rows, np.ndarray):
+            return {"rows": {"dense": rows}, "weights": weights}
+        parts = {"data": rows.data, "indices": rows.indices, "indptr": rows.indptr}
+        return {"rows": parts, "weights": weights}
 
     def add(self, rows: Rows, weights: Array | None) -> None:
         count = rows.shape[0]

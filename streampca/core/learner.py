@@ -7,34 +7,50 @@ import copy
 import time
 import warnings
 from collections.abc import Iterator
-from typing import Any
+from enum import Enum, auto
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from streampca.core.basis import Basis
 from streampca.core.columns import ColumnChange
-from streampca.core.errors import ModelFileError, NotFittedError, StreamPCAWarning
+from streampca.core.errors import NotFittedError, StreamPCAWarning
 from streampca.core.forgetting import History, Window
 from streampca.core.histogram import Histogram
 from streampca.core.locks import fork_safe_lock
 from streampca.core.mean import Mean
 from streampca.core.options import Options
-from streampca.core.rows import Array, Rows, take
+from streampca.core.rows import Array, Rows, padded, take
+from streampca.core.schedule import PROVISIONAL_GROWTH, Phase, Schedule
 from streampca.core.spectrum import Spectrum
-from streampca.core.storage import State, count, number
+from streampca.core.storage import State
 from streampca.core.summary import Summary, check_memory
+
+if TYPE_CHECKING:
+    from streampca.core import stored
 
 # An update costs O(d^2) however few its rows, so small ones are gathered first.
 BUFFER_ROWS = 256
 BUFFER_BYTES = 2**24
-# Solving for each single row of a warm-up would cost more than the next million rows.
-PROVISIONAL_GROWTH = 1.25
+
+
+class Unsolved(Enum):
+    """Rows that the next read must reflect. A live stream's rows wait for its schedule instead."""
+
+    BATCH = auto()  # their basis lasts, and a share picks k anew
+    WARM_UP = auto()  # their basis is provisional, and a recent one will do for a single row
+
+
+# Looking a member up on its class takes a tenth of the time of learning a single row.
+BATCH = Unsolved.BATCH
+WARM_UP = Unsolved.WARM_UP
+LIVE = Phase.LIVE
 
 
 class Learner:
     """Holds a summary of the rows, the basis last solved from it, and when the next is due."""
 
-    def __init__(self, options: Options, width: int, state: State | None = None) -> None:
+    def __init__(self, options: Options, width: int, state: "stored.Learner | None" = None) -> None:
         self.options = options
         self._set_width(width)
         self.lock = fork_safe_lock()
@@ -42,13 +58,12 @@ class Learner:
         self.failures = 0
         self.solve_seconds = Histogram()
         self.solved_at: float | None = None  # for metrics; no result depends on a clock
-        self.warm = False
-        self._memory = self._new_memory(state and state["summary"])
+        self.phase = Phase.WARMING_UP
+        self._memory = self._new_memory(state.summary if state else None)
         self._buffer = bytearray()
         self._basis: Basis | None = None
         self._anchor: Basis | None = None  # the last basis that was not provisional
-        self._stale = False  # whether the next read must solve
-        self._batch = False  # whether a batch verb came last
+        self._unsolved: Unsolved | None = None
         if state:
             self._restore(state)
         self._due = self._next_refresh()
@@ -57,22 +72,21 @@ class Learner:
         self.options.check_width(width)
         check_memory(self.options, width)
         self.width = width
-        self.warmup = self.options.warmup_rows(width)
-        self.period = self.options.refresh_rows(width)
+        self.schedule = Schedule(self.options.warmup_rows(width), self.options.refresh_rows(width))
         self._capacity = min(8 * width * BUFFER_ROWS, BUFFER_BYTES)
 
-    def _new_memory(self, state: State | None = None) -> History | Window:
+    def _new_memory(self, state: "stored.Summary | None" = None) -> History | Window:
         return (Window if self.options.window else History)(self.options, self.width, state)
 
-    def _restore(self, state: State) -> None:
-        self.n_samples = count(state, "n_samples")
-        self.solved_at = state["solved_at"] and number(state, "solved_at")
-        self.warm, self._stale, self._batch = (bool(state[k]) for k in ("warm", "stale", "batch"))
-        self._basis = self._anchor = Basis.restore(state["basis"]) if state["basis"] else None
-        if state["provisional"]:
-            self._anchor = Basis.restore(state["anchor"]) if state["anchor"] else None
-        if any(basis and len(basis.var) != self.width for basis in (self._basis, self._anchor)):
-            raise ModelFileError("damaged: the basis and the summary differ in width")
+    def _restore(self, state: "stored.Learner") -> None:
+        self.n_samples = state.n_samples
+        self.solved_at = state.solved_at
+        self.phase = LIVE if state.warm else Phase.WARMING_UP
+        if state.stale:
+            self._unsolved = BATCH if state.batch else WARM_UP
+        self._basis = self._anchor = Basis.restore(state.basis) if state.basis else None
+        if state.provisional:
+            self._anchor = Basis.restore(state.anchor) if state.anchor else None
 
     def state(self) -> State:
         """Shares arrays with the model: hold `lock` until it is written."""
@@ -81,9 +95,9 @@ class Learner:
         return {
             "n_samples": self.n_samples,
             "solved_at": self.solved_at,
-            "warm": self.warm,
-            "stale": self._stale,
-            "batch": self._batch,
+            "warm": self.phase is LIVE,
+            "stale": self._unsolved is not None,
+            "batch": self._unsolved is BATCH,
             "summary": self._memory.state(),
             "basis": self._basis and self._basis.state(),
             "provisional": provisional,
@@ -139,12 +153,13 @@ class Learner:
     def end_warmup(self) -> None:
         """Takes the rows so far as enough to start a stream from."""
         with self.lock:
-            self.warm = True
+            self.phase = LIVE
             self._after_batch()
 
     def _after_batch(self) -> None:
-        self._stale = self._batch = True
-        self.warm = self.warm or self.n_samples >= self.warmup
+        self._unsolved = BATCH
+        if self.n_samples >= self.schedule.warmup:
+            self.phase = LIVE
         self._due = self._next_refresh()
 
     def summary(self) -> Summary:
@@ -156,7 +171,7 @@ class Learner:
     # Stream verbs
 
     @property
-    def room(self) -> int:
+    def rows_until_refresh(self) -> int:
         """How many rows the stream can learn on the current basis."""
         return self._due - self.n_samples
 
@@ -170,7 +185,7 @@ class Learner:
     def learn_packed(self, row: bytes) -> None:
         """Learns one checked row of float64 values."""
         with self.lock:
-            if self._batch:
+            if self._unsolved is BATCH:
                 self._enter_stream()
             self._buffer += row
             self.n_samples += 1
@@ -182,11 +197,12 @@ class Learner:
         parts = []
         with self.lock:
             for span in self._pieces(rows.shape[0]):
-                piece, warm = rows[span], self.warm
-                if warm:
+                piece = rows[span]
+                live = self.phase is LIVE
+                if live:
                     parts.append(self.basis().project(piece))
                 self.learn(piece)
-                if not warm:
+                if not live:
                     parts.append(self.basis(single=rows.shape[0] == 1).project(piece))
         return padded(parts)
 
@@ -197,14 +213,15 @@ class Learner:
             half_life = self.options.half_life
             self._join(summary, n_samples, 0.5 ** (n_samples / half_life) if half_life else 1.0)
 
-    def restart(self, rows: Rows, warm: bool) -> None:
-        """Redoes the warm-up so far with `rows`, and ends it if `warm`."""
+    def restart(self, rows: Rows, phase: Phase) -> None:
+        """Redoes the warm-up so far with `rows`, and goes on in `phase`."""
         with self.lock:
             self._memory, self._buffer, self.n_samples = self._new_memory(), bytearray(), 0
             self._absorb(rows, None)
-            self.warm, self._batch = warm, False
+            self.phase = phase
+            self._unsolved = None
             self._due = self._next_refresh()
-            self._solve(ends_warmup=warm)
+            self._solve(ends_warmup=phase is LIVE)
 
     def rebase(self, rows: Rows, factor: float) -> None:
         """Scales the weight of everything so far, learns `rows`, and solves."""
@@ -219,29 +236,29 @@ class Learner:
         """Spans that end at refreshes. Each must be learned before the next is asked for."""
         start = 0
         while start < count:
-            stop = min(start + self.room, count)
+            stop = min(start + self.rows_until_refresh, count)
             yield slice(start, stop)
             start = stop
 
     def _enter_stream(self) -> None:
-        if self._batch and self._stale and self.warm:
+        if self._unsolved is BATCH and self.phase is LIVE:
             self._solve()
-        self._batch = False
+        elif self._unsolved:
+            self._unsolved = WARM_UP
 
     def _after_stream(self) -> None:
         if self.n_samples >= self._due:
-            ends_warmup, self.warm = not self.warm, True
+            ends_warmup = self.phase is not LIVE
+            self.phase = LIVE
             self._due = self._next_refresh()
             self._solve(ends_warmup)
-        elif not self.warm:
-            self._stale = True
+        elif self.phase is not LIVE:
+            self._unsolved = WARM_UP
 
     def _next_refresh(self) -> int:
-        if not self.warm:
-            return max(self.warmup, self.n_samples + 1)  # fewer columns may have shortened it
-        if self.n_samples >= self.period:
-            return (self.n_samples // self.period + 1) * self.period
-        return min(self.warmup << (self.n_samples // self.warmup).bit_length(), self.period)
+        if self.phase is LIVE:
+            return self.schedule.next_refresh(self.n_samples)
+        return max(self.schedule.warmup, self.n_samples + 1)  # fewer columns may have shortened it
 
     # Both
 
@@ -267,11 +284,11 @@ class Learner:
 
     def basis(self, single: bool = False) -> Basis:
         """The basis to project on. For a `single` row, a recent provisional one will do."""
-        if self._stale:
+        if self._unsolved:
             with self.lock:
                 last = self._basis
                 recent = last and self.n_samples < PROVISIONAL_GROWTH * last.n_samples
-                if self._stale and not (single and recent and not self._batch):
+                if self._unsolved and not (single and recent and self._unsolved is WARM_UP):
                     self._solve()
         if self._basis is None:
             raise NotFittedError("the model has learned no rows yet")
@@ -279,32 +296,36 @@ class Learner:
 
     def refresh(self) -> None:
         with self.lock:
-            if not self._basis or self._basis.n_samples != self.n_samples or self._stale:
+            if not self._basis or self._basis.n_samples != self.n_samples or self._unsolved:
                 self._due = self._next_refresh()
                 self._solve()
 
     def _solve(self, ends_warmup: bool = False) -> None:
         if not self.n_samples:
             raise NotFittedError("the model has learned no rows yet")
-        lasting = self.warm or self._batch
+        after_batch = self._unsolved is BATCH
+        lasting = self.phase is LIVE or after_batch
         previous = self._anchor if lasting else self._basis
         wanted = self.options.n_components
-        if self.warm and previous and not (self._batch or ends_warmup):
+        if self.phase is LIVE and previous and not (after_batch or ends_warmup):
             wanted = len(previous.variances)
         started = time.perf_counter()
         try:
             self._flush()
             basis = self._basis_of(self._memory.total(), wanted, previous)
         except np.linalg.LinAlgError as error:
-            if self._batch and not self._basis:
+            if after_batch and not self._basis:
                 raise
             self.failures += 1
             # A stream must go on even without a first basis: it gives zeros until the next.
-            self._basis, self._stale = self._basis or self._null_basis(), False
+            self._basis = self._basis or self._null_basis()
+            self._unsolved = None
             message = f"the refresh at row {self.n_samples} failed ({error}): the last basis stays"
             warnings.warn(message, StreamPCAWarning, stacklevel=2)
             return
-        self._basis, self._stale, self.solved_at = basis, False, time.time()
+        self._basis = basis
+        self._unsolved = None
+        self.solved_at = time.time()
         self.solve_seconds.observe(time.perf_counter() - started)
         if lasting:
             self._anchor = basis
@@ -325,16 +346,3 @@ class Learner:
             Mean.empty(self.width), zeros, ones, np.zeros(k), np.eye(k, self.width), 0.0, None, 0.0
         )
         return Basis.of(spectrum, self.options, k, None, id=1, n_samples=self.n_samples)
-
-
-def padded(parts: list[Array]) -> Array:
-    """Joins scores, padding those of a narrower provisional basis with zeros."""
-    if len(parts) == 1:
-        return parts[0]
-    width = max(part.shape[1] for part in parts)
-    return np.concatenate([widened(part, width) for part in parts])
-
-
-def widened(scores: Array, width: int) -> Array:
-    missing = width - scores.shape[1]
-    return np.pad(scores, ((0, 0), (0, missing))) if missing else scores

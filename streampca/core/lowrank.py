@@ -20,7 +20,7 @@ which keeps the matrix positive semidefinite, and mends as rows arrive.
 
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -32,7 +32,10 @@ from streampca.core.options import Options
 from streampca.core.rows import Array, Rows, dense, is_ordinary, rows_with_holes, stack, take
 from streampca.core.solve import null_level
 from streampca.core.spectrum import Spectrum, column_scales
-from streampca.core.storage import State, array
+from streampca.core.storage import State
+
+if TYPE_CHECKING:
+    from streampca.core import stored
 
 MIN_BLOCK_ROWS = 64
 SPARSE_BLOCK_ROWS = 20_000
@@ -60,19 +63,22 @@ class LowRank:
         return cls(options.sketch_rank(width), options.standardize, Mean.empty(width), *arrays)
 
     @classmethod
-    def restore(cls, state: State, options: Options, width: int) -> Self:
-        mean, sketch = Mean.restore(state["mean"], width), array(state, "sketch", None, width)
-        squares, lost = (array(state, name, width, least=0) for name in ("squares", "lost"))
-        absent = array(state, "absent", width, least=0) if "absent" in state else np.zeros(width)
+    def restore(cls, state: "stored.LowRank", options: Options) -> Self:
+        width = len(state.squares)
+        absent = np.zeros(width) if state.absent is None else state.absent
+        arrays = state.sketch, state.squares, state.lost, absent
         rank = options.sketch_rank(width)
-        return cls(rank, options.standardize, mean, sketch, squares, lost, absent)
+        return cls(rank, options.standardize, Mean.restore(state.mean), *arrays)
 
     def state(self) -> State:
         self._flush()
-        arrays = {"sketch": self.sketch, "squares": self.squares, "lost": self.lost}
-        if self.absent.any():
-            arrays["absent"] = self.absent
-        return {"mean": self.mean._asdict(), **arrays}
+        return {
+            "mean": self.mean.state(),
+            "sketch": self.sketch,
+            "squares": self.squares,
+            "lost": self.lost,
+            "absent": self.absent if self.absent.any() else None,
+        }
 
     @property
     def column_weights(self) -> Array:

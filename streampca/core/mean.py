@@ -7,13 +7,16 @@ here called the bridge.
 """
 
 import math
-from typing import NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 
 from streampca.core.columns import ColumnChange
 from streampca.core.rows import Array, ones
-from streampca.core.storage import State, array, number
+from streampca.core.storage import State
+
+if TYPE_CHECKING:
+    from streampca.core import stored
 
 Weight = TypeVar("Weight", float, Array)
 
@@ -30,9 +33,11 @@ class Mean(NamedTuple):
         return cls(0.0, np.zeros(width), np.zeros(width))
 
     @classmethod
-    def restore(cls, state: State, width: int) -> "Mean":
-        origin, offset = array(state, "origin", width), array(state, "offset", width)
-        return cls(number(state, "weight"), origin, offset)
+    def restore(cls, state: "stored.Mean") -> "Mean":
+        return cls(state.weight, state.origin, state.offset)
+
+    def state(self) -> State:
+        return {"weight": self.weight, "origin": self.origin, "offset": self.offset}
 
     def decayed(self, factor: float) -> "Mean":
         return Mean(self.weight * factor, self.origin, self.offset)

@@ -1,7 +1,7 @@
 """`Model`: features, a kernel if there is one, and a learner. `StreamingPCA` is its public face."""
 
-from collections.abc import Callable, Hashable, Iterable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Hashable
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from streampca.core.errors import NotFittedError, SettingError
 from streampca.core.features import Features, listed, one_row
 from streampca.core.fourier import Kernel, inputs_of, refuse_holes
 from streampca.core.learner import Learner
+from streampca.core.locks import fork_safe_lock
 from streampca.core.options import Options
 from streampca.core.rows import Array, Rows, block_rows, check_weights, padded, spans, take
 from streampca.core.storage import State
@@ -79,7 +80,8 @@ class Model:
         return for_width(self._learner.width if self._learner else 0)
 
     def locked(self) -> AbstractContextManager[object]:
-        return self._learner.lock if self._learner else nullcontext()
+        """Also holds off a fork, which would hang a product that OpenBLAS has shared out."""
+        return self._learner.lock if self._learner else fork_safe_lock()
 
     # The features
 
@@ -144,9 +146,12 @@ class Model:
     def add(self, rows: Rows, weights: Array | None = None) -> None:
         """Learns the rows as a batch. Nothing is solved yet."""
         learner = self.learner
-        with learner.lock:
-            for span in self._spans(rows):
-                learner.add(self.embed(rows[span] if self.kernel else rows), take(weights, span))
+        if self.kernel:
+            with learner.lock:
+                for span in spans(rows.shape[0], KERNEL_BLOCK_ROWS):
+                    learner.add(self.kernel.embed(rows[span]), take(weights, span))
+        elif rows.shape[0]:
+            learner.add(rows, weights)
 
     def project(self, rows: Rows) -> Array:
         """(n, k) float64 scores, in full precision whatever the rows' type."""
@@ -169,11 +174,8 @@ class Model:
             return np.empty((0, len(basis.variances) if basis else 0))
         if not self.kernel:
             return project(rows)
-        return padded([project(self.embed(rows[span])) for span in self._spans(rows)])
-
-    def _spans(self, rows: Rows) -> Iterable[slice]:
-        count = rows.shape[0]
-        return spans(count, KERNEL_BLOCK_ROWS if self.kernel else count or 1)
+        blocks = spans(rows.shape[0], KERNEL_BLOCK_ROWS)
+        return padded([project(self.kernel.embed(rows[span])) for span in blocks])
 
     # Single records, which skip the batch checks where they can
 

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from numbers import Integral, Real
+from typing import Any
 
 from streampca.core.errors import SettingError
 
@@ -75,6 +76,21 @@ class Options:
             raise SettingError("half_life and window are two ways to forget: give only one")
         if self.method == "svd":
             self._check_sketch('method="svd"')
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "n_components": self.n_components,
+            "method": self.method,
+            "solver": self.solver,
+            "standardize": self.standardize,
+            "whiten": self.whiten,
+            "ddof": self.ddof,
+            "refresh_every": self.refresh_every,
+            "warmup": self.warmup,
+            "half_life": self.half_life,
+            "window": self.window,
+            "align": self.align,
+        }
 
     def _check_sketch(self, method: str) -> None:
         if self.n_components is None:

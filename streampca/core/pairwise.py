@@ -1,13 +1,16 @@
 """Moments of rows with holes: each pair of columns over the rows that have both."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from streampca.core.columns import ColumnChange
 from streampca.core.mean import Mean
 from streampca.core.rows import Array
-from streampca.core.storage import State, array, number
+from streampca.core.storage import State
+
+if TYPE_CHECKING:
+    from streampca.core import stored
 
 TINY = np.finfo(np.float64).tiny
 # Two sums of the same weights differ by less than this share of either.
@@ -57,13 +60,19 @@ class Pairwise(NamedTuple):
         return cls(weight, mean.origin, offset, scatter, mean.weight)
 
     @classmethod
-    def restore(cls, state: State, width: int) -> "Pairwise":
-        weight, offset, scatter = (
-            array(state, name, width, width) for name in ("weight", "offset", "scatter")
-        )
+    def restore(cls, state: "stored.Pairwise") -> "Pairwise":
         # A file without the total has its best lower bound in the fullest column's weight.
-        total = number(state, "total") if "total" in state else float(weight.max())
-        return cls(weight, array(state, "origin", width), offset, scatter, total)
+        total = float(state.weight.max()) if state.total is None else state.total
+        return cls(state.weight, state.origin, state.offset, state.scatter, total)
+
+    def state(self) -> State:
+        return {
+            "weight": self.weight,
+            "origin": self.origin,
+            "offset": self.offset,
+            "scatter": self.scatter,
+            "total": self.total,
+        }
 
     @property
     def has_holes(self) -> bool:

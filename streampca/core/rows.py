@@ -40,6 +40,19 @@ def stack(parts: Sequence[Rows]) -> Rows:
     return sparse.vstack([sparse.csr_array(part) for part in parts], format="csr", dtype=np.float64)
 
 
+def padded(parts: list[Array]) -> Array:
+    """Joins scores, padding those of a narrower provisional basis with zeros."""
+    if len(parts) == 1:
+        return parts[0]
+    width = max(part.shape[1] for part in parts)
+    return np.concatenate([widened(part, width) for part in parts])
+
+
+def widened(scores: Array, width: int) -> Array:
+    missing = width - scores.shape[1]
+    return np.pad(scores, ((0, 0), (0, missing))) if missing else scores
+
+
 def spans(count: int, size: int) -> Iterator[slice]:
     return (slice(start, min(start + size, count)) for start in range(0, count, size))
 

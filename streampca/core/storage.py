@@ -1,30 +1,33 @@
 """Saved state: a tree of JSON values and arrays, stored as one `.npz`. Nothing is pickled.
 
 The member `header` is the tree as UTF-8 JSON, with `{"$array": name}` where an array was.
+`stored.py` lists the keys.
 """
 
 import errno
 import io
 import json
-import math
 import os
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any, TypeAlias, TypeVar
+from typing import IO, TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
 
 from streampca.core.errors import ModelFileError
-from streampca.core.rows import Array, Rows
+from streampca.core.rows import Array
+
+if TYPE_CHECKING:
+    from streampca.core.stored import Kind
 
 State: TypeAlias = dict[str, Any]
 PathLike: TypeAlias = str | os.PathLike[str]
 T = TypeVar("T")
 
 FORMAT = "streampca"
-VERSION = 1
+VERSION = 2
 # Members are stored as they are, so an honest file unpacks to its own size.
 MAX_EXPANSION = 64 * 2**20
 
@@ -93,18 +96,38 @@ def dumps(state: State) -> bytes:
     return buffer.getvalue()
 
 
-def load(path: PathLike, restore: Callable[[State], T]) -> T:
+def load(path: PathLike, kind: "type[Kind]", build: "Callable[[Kind], T]") -> T:
+    """Reads a file as the struct `kind`, and gives what `build` makes of that."""
     with open(path, "rb") as file:
-        return _read(file, os.fspath(path), restore)
+        return _read(file, os.fspath(path), kind, build)
 
 
-def loads(data: bytes, name: str, restore: Callable[[State], T]) -> T:
-    return _read(io.BytesIO(data), name, restore)
+def loads(data: bytes, name: str, kind: "type[Kind]", build: "Callable[[Kind], T]") -> T:
+    return _read(io.BytesIO(data), name, kind, build)
 
 
-def _read(file: IO[bytes], name: str, restore: Callable[[State], T]) -> T:
+def typed(state: State, kind: "type[Kind]") -> "Kind":
+    """A `state()` tree as it would be read back. It shares no array with the original."""
+    from streampca.core.stored import convert
+
+    arrays: State = {}
+    text = json.dumps(_lifted(state, "", arrays))
+    return convert(_lowered(text, lambda name: arrays[name].copy("K")), kind)
+
+
+def _read(file: IO[bytes], name: str, kind: "type[Kind]", build: "Callable[[Kind], T]") -> T:
+    from streampca.core.stored import convert
+
     with checking(name):
-        return restore(_tree(file))
+        return build(convert(_tree(file), kind))
+
+
+def _lowered(text: str | bytes, array: Callable[[str], Array]) -> State:
+    """The tree with its arrays put back."""
+    state: State = json.loads(
+        text, object_hook=lambda v: array(v["$array"]) if "$array" in v else v
+    )
+    return state
 
 
 @contextmanager
@@ -133,60 +156,13 @@ def _tree(file: IO[bytes]) -> State:
             with archive.open(unread.pop(f"{name}.npy")) as member:
                 return np.lib.format.read_array(member, allow_pickle=False)
 
-        def lower(value: State) -> State | Array:
-            return read(value["$array"]) if "$array" in value else value
-
         text = read("header").tobytes()
         header = json.loads(text)
         if header["format"] != FORMAT:
             raise ModelFileError("not a streampca model")
-        if count(header, "version") > VERSION:
+        if header["version"] > VERSION:
             raise ModelFileError(
                 f"its format version is {header['version']} and this release reads up to "
                 f"{VERSION}: upgrade streampca"
             )
-        state: State = json.loads(text, object_hook=lower)
-        return state
-
-
-def array(
-    state: State, name: str, *shape: int | None, least: float = -math.inf, holes: bool = False
-) -> Array:
-    """A stored float64 array, checked. None in `shape` stands for any length."""
-    value: Array = state[name]
-    fits = value.ndim == len(shape) and all(
-        want in (None, got) for want, got in zip(shape, value.shape, strict=True)
-    )
-    if not fits or value.dtype != np.float64:
-        raise ModelFileError(f"damaged: {name} is {value.dtype} of shape {value.shape}")
-    if np.isinf(value).any() or (value < least).any() or (not holes and np.isnan(value).any()):
-        raise ModelFileError(f"damaged: {name} holds impossible values")
-    return value
-
-
-def number(state: State, name: str) -> float:
-    if not 0 <= state[name] < math.inf:
-        raise ModelFileError(f"damaged: {name} is {state[name]}")
-    return float(state[name])
-
-
-def count(state: State, name: str) -> int:
-    number(state, name)
-    return int(state[name])
-
-
-def rows_state(rows: Rows) -> State:
-    if isinstance(rows, np.ndarray):
-        return {"dense": rows}
-    return {"data": rows.data, "indices": rows.indices, "indptr": rows.indptr}
-
-
-def restore_rows(state: State, width: int) -> Rows:
-    if "dense" in state:
-        return state["dense"].astype(np.float64, casting="no").reshape(len(state["dense"]), width)
-    from scipy import sparse
-
-    parts = state["data"].astype(np.float64, casting="no"), state["indices"], state["indptr"]
-    rows = sparse.csr_array(parts, shape=(len(state["indptr"]) - 1, width))
-    rows.check_format()
-    return rows
+        return _lowered(text, read)

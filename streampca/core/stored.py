@@ -110,7 +110,7 @@ def _structs(value: object) -> Iterator[Stored]:
 
 
 class Summary:
-    """A `Covariance`, a `LowRank` or a `Window`. They have no tag, so their keys tell them apart."""
+    """A `Covariance`, a `LowRank` or a `Window`. With no tag, their keys tell them apart."""
 
     __slots__ = ()
 

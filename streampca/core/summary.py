@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import replace
-from typing import Protocol, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -27,7 +27,8 @@ class Summary(Protocol):
     def empty(cls, options: Options, width: int) -> Self: ...
 
     @classmethod
-    def restore(cls, state: State, options: Options, width: int) -> Self: ...
+    def restore(cls, state: Any, options: Options) -> Self:
+        """Takes the struct of the same name in `stored`."""
 
     def state(self) -> State: ...
 

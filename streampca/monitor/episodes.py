@@ -3,7 +3,7 @@
 import logging
 from collections import deque
 from collections.abc import Hashable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -48,6 +48,22 @@ class Episode:
     end: int | None = None  # the row after its last alarm, once it is over
     accepted: bool = False  # whether it ended by becoming the new baseline
     place: str = ""  # of its first row in a file or a topic, such as "offset 5,000"
+
+
+def _state(episode: Episode) -> State:
+    return {
+        "start": episode.start,
+        "last": episode.last,
+        "start_time": episode.start_time,
+        "last_time": episode.last_time,
+        "alarms": episode.alarms,
+        "peak": episode.peak,
+        "columns": episode.columns,
+        "features": episode.features,
+        "end": episode.end,
+        "accepted": episode.accepted,
+        "place": episode.place,
+    }
 
 
 def most_to_blame(contributions: Array) -> Array:
@@ -103,7 +119,9 @@ class Episodes:
         self.total += 1
         place = f" ({run.place})" if run.place else ""
         owner = f" of {self.where}" if self.where else ""
-        log.info(f"sustained alarm from row {run.start:,}{place}{owner}: see {listed(run.features)}")
+        log.info(
+            f"sustained alarm from row {run.start:,}{place}{owner}: see {listed(run.features)}"
+        )
 
     def advance(self, row: int) -> None:
         """Notes that the rows before `row` have all been seen."""
@@ -117,8 +135,8 @@ class Episodes:
         self.run = None
 
     def state(self) -> State:
-        brief = asdict(self.run) if self.run and not self.current else None
-        recent = [asdict(episode) for episode in self.recent]
+        brief = _state(self.run) if self.run and not self.current else None
+        recent = [_state(episode) for episode in self.recent]
         return {"recent": recent, "brief": brief, "total": self.total, "onset": self.onset}
 
     def restore(self, state: "stored.Episodes") -> None:

@@ -1,10 +1,11 @@
 """The monitor's options."""
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from streampca.core.errors import SettingError
 from streampca.core.learner import Learner
+from streampca.core.locks import cached_property
 from streampca.core.options import one_of, positive, whole
 from streampca.core.storage import State
 
@@ -34,17 +35,17 @@ class Policy:
         }
         if self.smoothing is not None:
             plain["smoothing"] = positive("smoothing", self.smoothing, 1)
-        if self.accept_minutes != 0:
-            plain["accept_minutes"] = positive("accept_minutes", self.accept_minutes)
+        minutes = self.accept_minutes
+        plain["accept_minutes"] = 0.0 if minutes == 0 else positive("accept_minutes", minutes)
         for name, value in plain.items():
             object.__setattr__(self, name, value)
 
-    @property
+    @cached_property
     def block_rows(self) -> int:
         """Enough rows for their quantile to rest on several scores."""
         return min(max(math.ceil(15 / self.false_alarm_rate), 200), 10_000_000)
 
-    @property
+    @cached_property
     def gap(self) -> int:
         """Alarms this close belong together. Chance alone joins one in ten."""
         return min(max(round(0.1 / self.false_alarm_rate), 1), 10)
@@ -68,4 +69,11 @@ class Policy:
             )
 
     def state(self) -> State:
-        return asdict(self)
+        return {
+            "false_alarm_rate": self.false_alarm_rate,
+            "limits": self.limits,
+            "learn": self.learn,
+            "smoothing": self.smoothing,
+            "accept_after": self.accept_after,
+            "accept_minutes": self.accept_minutes,
+        }

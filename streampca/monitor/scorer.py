@@ -83,7 +83,7 @@ class Scorer:
 
     def state(self, basis: bool) -> State:
         """Without the `basis`, where that is saved already."""
-        estimate = self.estimate and {"mean": self.mean._asdict(), "covariance": self.covariance}
+        estimate = self.estimate and {"mean": self.mean.state(), "covariance": self.covariance}
         return {
             "basis": self.basis.state() if basis else None,
             "kind": self.kind,
@@ -97,7 +97,7 @@ class Scorer:
         if not basis:
             raise ModelFileError("damaged: it has a scorer and no basis")
         saved = state.estimate
-        estimate = saved and Gaussian(Mean(**saved.mean.values()), saved.covariance)
+        estimate = Gaussian(Mean.restore(saved.mean), saved.covariance) if saved else None
         return cls(basis, state.kind, state.rate, estimate)
 
     def measure(self, rows: Array) -> Measured:

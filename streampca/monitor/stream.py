@@ -110,7 +110,7 @@ class LocalStream(Stream[LocalTrainer]):
             return super().run(rows, stamps)
 
     def resume(self) -> None:
-        """Lets a model that was taught without a monitor go on as a stream, however few its rows."""
+        """Lets a model taught without a monitor go on as a stream, however few its rows."""
         if self.trainer.phase is Phase.LIVE and self.model.learner.phase is Phase.WARMING_UP:
             self.model.learner.end_warmup()
 

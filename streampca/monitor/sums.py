@@ -51,5 +51,5 @@ class Sums:
     @classmethod
     def restore(cls, state: "stored.Sums", options: Options, width: int) -> "Sums":
         history = History(options, width, state.summary) if state.summary else None
-        holed = state.imputed and Covariance.restore(state.imputed, options)
+        holed = Covariance.restore(state.imputed, options) if state.imputed else None
         return cls(options, state.rows, history, holed, state.quantiles.tolist(), state.shift)

@@ -13,7 +13,7 @@ from streampca.core.features import listed
 from streampca.core.rows import Array, of_weight
 from streampca.core.schedule import Phase
 from streampca.core.storage import State
-from streampca.monitor.episodes import Episodes, Stamps, most_to_blame
+from streampca.monitor.episodes import BLAMED, Episodes, Stamps, most_to_blame
 from streampca.monitor.limits import quantile, smoothed
 from streampca.monitor.policy import Policy
 from streampca.monitor.reference import Reference, ordinary
@@ -103,12 +103,16 @@ class Tracker:
         self._level = float(index[-1]) if self.policy.smoothing else None
         result, contributions = _verdict(reference, rows, measured, index)
         in_episode = self._count_alarms(result, stamps, contributions)
-        counted = index.copy()
-        counted[in_episode] = np.minimum(index[in_episode], MOST_LIFT * limit)
+        counted = index
+        if len(in_episode):
+            counted = index.copy()
+            counted[in_episode] = np.minimum(index[in_episode], MOST_LIFT * limit)
         quantiles = self._fill_block(counted)
         doubted = self._doubted(reference.scorer, measured.moved)
         if self.policy.learn != "normal":
-            return result, Update(rows[:0] if self.policy.learn == "none" else rows, None, quantiles)
+            return result, Update(
+                rows[:0] if self.policy.learn == "none" else rows, None, quantiles
+            )
         self._hold(rows, reference.held_rows)
         if not (len(in_episode) or doubted or measured.distance.max() > MOST_PULL * limit):
             return result, Update(rows, None, quantiles)
@@ -135,6 +139,8 @@ class Tracker:
 
     def _earliest_acceptance(self, alarm: Array) -> int:
         """A run needs an alarm every `gap` rows, so a few cannot make it last."""
+        if len(alarm) <= self.rows_until_acceptance:
+            return len(alarm)
         wait = self.policy.accept_after
         needed = max(wait // (self.policy.gap + 1), 1)
         run = self.episodes.run
@@ -147,7 +153,7 @@ class Tracker:
 
     def _count_alarms(self, result: Scores, stamps: Stamps, contributions: Array) -> Array:
         """Gives the rows that are alarms within an episode."""
-        alarmed = np.flatnonzero(result.alarm)
+        alarmed = result.alarm.nonzero()[0]
         opened = self.episodes.total
         if len(alarmed):
             alarms = self.seen + alarmed, stamps.take(alarmed), result.anomaly[alarmed]
@@ -209,7 +215,7 @@ class Tracker:
         return wait - (self.seen - run.start) % wait if run else wait
 
     def lasting_shift(self) -> Array | None:
-        """The latest rows of the episode, if it has just lasted long enough to be the new normal."""
+        """The latest rows of the episode, if it has just lasted long enough to be accepted."""
         episode = self.episodes.current
         if not (episode and self.withholding):
             return None
@@ -264,10 +270,10 @@ def _verdict(
     alarm = anomaly > 1
     inputs = len(reference.names)
     contributions = np.empty((0, inputs))
-    if alarm.any():
-        contributions = reference.scorer.contributions(measured, np.flatnonzero(alarm))[:, -inputs:]
-    top = most_to_blame(contributions)
-    blame = np.full((len(rows), top.shape[1]), -1)
-    blame[alarm] = top
+    blame = np.full((len(rows), min(inputs, BLAMED)), -1)
+    alarmed = alarm.nonzero()[0]
+    if len(alarmed):
+        contributions = reference.scorer.contributions(measured, alarmed)[:, -inputs:]
+        blame[alarmed] = most_to_blame(contributions)
     labels = np.full(len(rows), reference.scorer.basis.id), np.full(len(rows), warming_up)
     return Scores(*measured[:3], anomaly, alarm, blame, *labels), contributions

@@ -263,7 +263,10 @@ class LocalTrainer:
         frozen = self.policy.learn == "none"  # which ends a warm-up
         self.held = held if held is not None and len(held) and not frozen else None
         self.limit = Limit(state.limit.tolist())
-        self.imputed = state.imputed and Covariance.restore(state.imputed, self.model.options)
-        self._bounds = state.bounds and Bounds(state.bounds.centre, state.bounds.reach)
         self._origin = state.origin
-        self._scorer = state.scorer and Scorer.restore(state.scorer, self.model.learner.last_basis)
+        if state.imputed:
+            self.imputed = Covariance.restore(state.imputed, self.model.options)
+        if state.bounds:
+            self._bounds = Bounds(state.bounds.centre, state.bounds.reach)
+        if state.scorer:
+            self._scorer = Scorer.restore(state.scorer, self.model.learner.last_basis)

@@ -8,10 +8,11 @@ from scipy import sparse
 
 from streampca import SettingError, StreamingPCA
 from streampca.core import options as options_module
-from streampca.core import storage
+from streampca.core import storage, stored
 from streampca.core.columns import ColumnChange
 from streampca.core.learner import Learner
 from streampca.core.options import Options
+from streampca.core.schedule import Phase
 from tests.oracle import Batch, assert_close_up_to_sign, correlated
 
 PAST = {"zero": 0.0, "hole": np.nan}
@@ -32,8 +33,10 @@ def learned(rows, k=2, **options):
 
 
 def reloaded(learner):
-    data = storage.dumps({"learner": learner.state()})
-    return storage.loads(data, "", lambda s: Learner(learner.options, learner.width, s["learner"]))
+    data = storage.dumps(learner.state())
+    return storage.loads(
+        data, "", stored.Learner, lambda s: Learner(learner.options, learner.width, s)
+    )
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -166,7 +169,7 @@ def test_a_warmup_that_fewer_columns_have_already_met_ends_at_the_next_row():
     learner.learn(rows[:200])
     learner = learner.with_columns(change([0, 1, 2]))
     assert learner.project_then_learn(rows[200:, :3]).shape == (100, 2)
-    assert learner.warm
+    assert learner.phase is Phase.LIVE
 
 
 def test_fixed_columns_still_limit_the_components():

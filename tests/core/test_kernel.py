@@ -6,6 +6,7 @@ from sklearn.decomposition import KernelPCA
 from sklearn.linear_model import LinearRegression, LogisticRegression
 
 from streampca import DataError, SettingError, StreamingKernelPCA, StreamingPCA
+from streampca.core.estimator import model_of
 
 RINGS, INNER = make_circles(600, factor=0.3, noise=0.05, random_state=0)
 
@@ -67,7 +68,7 @@ def test_refusals():
 @pytest.mark.parametrize("size", [0, 1e-9, 1, 1e6, 1e100, "a half turn"])
 def test_the_random_features_are_cosines_and_sines(size):
     pca = StreamingKernelPCA(2, n_random_features=64).fit(RINGS[:, :1])
-    frequencies = pca.state()["frequencies"]
+    frequencies = model_of(pca).kernel.frequencies
     rows = np.pi / frequencies.T if size == "a half turn" else size * RINGS[:, :1]
     expected = np.c_[np.cos(rows * frequencies), np.sin(rows * frequencies)] / np.sqrt(32)
-    assert_allclose(pca.embed(rows)[:, :64], expected, rtol=0, atol=1e-15)
+    assert_allclose(model_of(pca).embed(rows)[:, :64], expected, rtol=0, atol=1e-15)

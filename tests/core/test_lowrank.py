@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 from streampca import SettingError, StreamingPCA, StreamPCAWarning
+from streampca.core.estimator import model_of
 from tests.oracle import Batch, assert_same, correlated, cuts
 
 
@@ -34,7 +35,7 @@ def test_the_error_bound_holds(order, shared, form):
     assert 0 < pca.error_bound_ < batch.variances[0] / 4
     assert_allclose(pca.var_, batch.var, rtol=1e-9)
     assert_allclose(pca.basis.total_variance, batch.variances.sum(), rtol=1e-9)
-    sketch = pca.learner.summary().solve(pca.options, 3)
+    sketch = model_of(pca).learner.summary().solve(model_of(pca).options, 3)
     error = np.linalg.eigvalsh(batch.matrix - sketch.axes.T * sketch.variances @ sketch.axes)
     assert error[0] > -1e-9 * batch.variances[0]
     assert error[-1] <= pca.error_bound_ * (1 + 1e-9)

@@ -10,6 +10,7 @@ from sklearn.datasets import load_digits
 from threadpoolctl import threadpool_info
 
 from streampca import NotFittedError, StreamingPCA
+from streampca.core.estimator import model_of
 from tests.oracle import Batch, assert_close_up_to_sign, assert_is_pca, correlated
 
 
@@ -54,7 +55,7 @@ def test_batch_verbs_solve_only_when_read():
     pca = StreamingPCA(2)
     for _ in range(5):
         pca.partial_fit(correlated(2000, 3))
-    assert pca.learner.last_basis is None
+    assert model_of(pca).learner.last_basis is None
     assert pca.basis.id == pca.refresh().basis.id == 1
 
 
