@@ -1,6 +1,7 @@
 """A change of a model's columns: some are kept, in any order, some are dropped and some are new."""
 
 import math
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -23,6 +24,14 @@ class ColumnChange:
 
     source: Array
     past: Literal["zero", "hole"] = "zero"
+
+    @classmethod
+    def by_name(
+        cls, old: Sequence[Hashable], new: Sequence[Hashable], renewed: Collection[Hashable] = ()
+    ) -> "ColumnChange":
+        """Finds `new` among `old`. A column that is not there, or is `renewed`, was all holes."""
+        place = {name: column for column, name in enumerate(old) if name not in renewed}
+        return cls(np.array([place.get(name, -1) for name in new], np.intp), "hole")
 
     @property
     def width(self) -> int:

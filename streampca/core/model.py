@@ -85,10 +85,11 @@ class Model:
 
     # The features
 
-    def start(self, features: Features) -> None:
-        """Fixes the columns."""
+    def start(self, features: Features, growing: bool = False) -> None:
+        """Sets the columns. If they are `growing`, there may be fewer than the components."""
         width = self._learner_width(features)
-        self.options.check_count(width)
+        if not growing:
+            self.options.check_count(width)
         learner = Learner(self.options, width)
         self.kernel = self.kernel and self.kernel.drawn(features.width)
         self._hold(features, learner)

@@ -74,6 +74,8 @@ Square: TypeAlias = Annotated[Array, Shape("d", "d")]
 
 
 def convert(tree: dict[str, Any], kind: type[Kind]) -> Kind:
+    if "fleet" in tree and "fleet" not in kind.__struct_encode_fields__:
+        raise ModelFileError("it is a fleet, with a model for each key, where one model is needed")
     known = {key: tree[key] for key in kind.__struct_encode_fields__ if key in tree}
     struct = msgspec.convert(known, kind, str_keys=True, dec_hook=_summary)
     _check(struct, {})

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from streampca.core.columns import ColumnChange
 from streampca.core.features import listed
 from streampca.core.rows import Array, take
 from streampca.core.storage import State
@@ -122,6 +123,10 @@ class Episodes:
         log.info(
             f"sustained alarm from row {run.start:,}{place}{owner}: see {listed(run.features)}"
         )
+
+    def change_columns(self, change: ColumnChange) -> None:
+        if len(self.onset):
+            self.onset = change.take(self.onset)
 
     def advance(self, row: int) -> None:
         """Notes that the rows before `row` have all been seen."""

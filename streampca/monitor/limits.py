@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from streampca.core.columns import ColumnChange
 from streampca.core.learner import Learner
 from streampca.core.options import Options
 from streampca.core.rows import Array, Rows, dense
@@ -112,6 +113,9 @@ class Sample:
         blocks = np.arange(start, self.seen) // SAMPLE_BLOCK
         if len(places := np.flatnonzero(blocks % self.stride == 0)):
             self.parts.append((blocks[places], dense(rows[places])))
+
+    def change_columns(self, change: ColumnChange) -> None:
+        self.parts = [(blocks, change.rows(part)) for blocks, part in self.parts]
 
     def rows(self) -> Array:
         return np.concatenate([part for _, part in self.parts], dtype=np.float64)

@@ -22,10 +22,15 @@ class Scores:
 
     @classmethod
     def none(cls, k: int) -> "Scores":
-        floats = np.empty(0)
-        flags = np.empty(0, bool)
-        blame = np.empty((0, 0), int)
-        return cls(np.empty((0, k)), floats, floats, floats, flags, blame, np.empty(0, int), flags)
+        return cls.bare(np.empty((0, k)))
+
+    @classmethod
+    def bare(cls, scores: Array) -> "Scores":
+        """For rows that were only projected."""
+        zeros = np.zeros(len(scores))
+        flags = np.zeros(len(scores), bool)
+        blame = np.empty((len(scores), 0), int)
+        return cls(scores, zeros, zeros, zeros, flags, blame, zeros.astype(int), flags)
 
     @classmethod
     def joined(cls, parts: list["Scores"]) -> "Scores":

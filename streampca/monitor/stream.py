@@ -3,14 +3,17 @@
 Every step ends at a row that the count of rows decides, so how the input was cut does not matter.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Hashable, Iterator
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from streampca.core.columns import ColumnChange
+from streampca.core.features import Features
 from streampca.core.model import Model
 from streampca.core.rows import Array, Rows, dense, spans
 from streampca.core.schedule import Phase
 from streampca.core.storage import State
 from streampca.monitor.episodes import Stamps
+from streampca.monitor.limits import Sample
 from streampca.monitor.policy import SETS_THE_LIMIT, Policy
 from streampca.monitor.scores import Scores, Tally
 from streampca.monitor.tracker import Tracker
@@ -79,6 +82,18 @@ class Stream(Generic[AnyTrainer]):
         bounds = self.tracker.rows_until_acceptance, self.trainer.rows_until_refresh
         return min(self._step_rows(), *filter(None, bounds))
 
+    @property
+    def most_bytes(self) -> int:
+        """About the most memory that the stream and its model can take."""
+        model = self.trainer.model
+        if not model.started:
+            return 0
+        policy = self.tracker.policy
+        width = model.learner.width
+        height = width if model.options.is_exact(width) else model.options.sketch_rank(width)
+        held = policy.held_rows(model.learner) + 2 * (model.options.window or 0)
+        return 8 * (width * (12 * height + held + 256) + policy.block_rows) + 50_000
+
     def score(self, rows: Rows) -> Scores:
         """Scores rows, and changes nothing."""
         return self._joined(self.tracker.judge(self.trainer.reference(), self.blocks(rows)))
@@ -102,6 +117,33 @@ class LocalStream(Stream[LocalTrainer]):
         super().__init__(Tracker(policy, tally or Tally()), LocalTrainer(model, policy))
         self.model = model
         self.policy = policy
+        self._sample: Sample | None = None  # of the rows of a fit that is under way
+
+    def fit_more(self, rows: Rows, stamps: Stamps) -> None:
+        """Learns every row of a batch, and judges none."""
+        self.model.add(rows)
+        self._sample = self._sample or Sample(rows.shape[1])
+        self._sample.add(rows)
+
+    def end_fit(self) -> None:
+        """Sets the limit from the rows given to `fit_more`."""
+        if self._sample:
+            self.resume()
+            self.trainer.calibrate(self.model.embed(self._sample.rows()), settled=True)
+        self._sample = None
+
+    def change_columns(self, names: tuple[Hashable, ...], renewed: Collection[Hashable]) -> None:
+        """Makes `names` the features. A new or `renewed` one was a hole in all rows so far."""
+        change = ColumnChange.by_name(self.model.names, names, renewed)
+        self.trainer.change_columns(Features(len(names), names), change)
+        if self._sample:
+            self._sample.change_columns(change)
+        if self.tracker.names:
+            self.tracker.follow(self.trainer.reference())
+
+    @property
+    def has_limit(self) -> bool:
+        return bool(self.trainer.limit.recent)
 
     def run(self, rows: Rows, stamps: Stamps) -> Scores:
         learner = self.model.learner

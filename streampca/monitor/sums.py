@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from streampca.core.columns import ColumnChange
 from streampca.core.covariance import Covariance
 from streampca.core.forgetting import History
 from streampca.core.options import Options
@@ -38,6 +39,11 @@ class Sums:
             scorer = reference.scorer
             self.imputed = imputed.extended(self.imputed, scorer, self.options, rows, weights)
             self.rows += len(rows)
+
+    def change_columns(self, change: ColumnChange) -> None:
+        self.history = self.history and self.history.with_columns(change)
+        self.imputed = None
+        self.shift = None if self.shift is None else change.rows(self.shift)
 
     def state(self) -> State:
         return {

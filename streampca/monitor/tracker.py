@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from streampca.core.columns import ColumnChange
 from streampca.core.features import listed
 from streampca.core.rows import Array, of_weight
 from streampca.core.schedule import Phase
@@ -91,7 +92,7 @@ class Tracker:
         could be accepted. So it may score fewer rows than it was given.
         """
         if reference.names is not self.names:
-            self._follow(reference)
+            self.follow(reference)
         limit = reference.limit
         measured = reference.scorer.measure(rows)
         index = smoothed(measured.distance, self.policy.smoothing, self._level)
@@ -122,10 +123,16 @@ class Tracker:
         self.tally.withheld += len(weights) - int(np.count_nonzero(weights))
         return result, Update(*of_weight(rows, weights), quantiles)
 
-    def _follow(self, reference: Reference) -> None:
+    def follow(self, reference: Reference) -> None:
         """Takes up the reference's columns."""
         width = len(reference.scorer.basis.var)
-        if len(self._moved) != width:
+        if self.names and width == len(reference.names):  # a kernel's columns never change
+            change = ColumnChange.by_name(self.names, reference.names)
+            self._run_rows = change.rows(self._run_rows)
+            self._moved = change.take(self._moved)
+            self._jumps = change.take(self._jumps)
+            self.episodes.change_columns(change)
+        elif len(self._moved) != width:
             self._run_rows = np.empty((0, width))
             self._moved = np.zeros(width)
             self._jumps = np.zeros(width)

@@ -12,7 +12,9 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 
 from streampca.core.basis import Basis
+from streampca.core.columns import ColumnChange
 from streampca.core.covariance import Covariance
+from streampca.core.features import Features
 from streampca.core.model import Model
 from streampca.core.rows import Array
 from streampca.core.schedule import PROVISIONAL_GROWTH, Phase
@@ -90,7 +92,7 @@ class LocalTrainer:
     def rows_until_refresh(self) -> int | None:
         learner = self.model.learner
         if self.phase is Phase.WARMING_UP:
-            return learner.schedule.warmup - (0 if self.held is None else len(self.held))
+            return max(learner.schedule.warmup - (0 if self.held is None else len(self.held)), 1)
         return None if self.policy.learn == "none" else learner.rows_until_refresh
 
     @property
@@ -180,6 +182,14 @@ class LocalTrainer:
     def _impute(self, rows: Array, weights: Array | None) -> None:
         options = self.model.options
         self.imputed = imputed.extended(self.imputed, self.scorer(), options, rows, weights)
+
+    def change_columns(self, features: Features, change: ColumnChange) -> None:
+        """Keeps what has been learned of the columns that stay."""
+        self.model.change_columns(features, change)
+        self.imputed = self._scorer = self._bounds = self._origin = None
+        if self.held is not None:
+            self.held = change.rows(self.held)
+            self._restart(self.held, Phase.WARMING_UP)
 
     def refresh(self) -> None:
         """Solves now, so that the reference reflects every row so far."""

@@ -1,13 +1,25 @@
 """A change to what a model learns from: a feature joins, retires, or is read another way."""
 
-from functools import lru_cache
+import logging
+from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
-import numpy as np
+from streampca.core.features import listed
+from streampca.monitor.tracker import Tracker
 
-from streampca.core.columns import ColumnChange
+log = logging.getLogger("streampca")
 
 Kind = Literal["join", "retire", "counter", "gauge"]
+
+FIRST_ROWS = 100
+MOST_REMEMBERED = 100_000
+TEXTS = {
+    "start": "features",
+    "join": "features that join",
+    "retire": "features that are retired, as they have no values",
+    "counter": "counters, which only rise and are learned as rates",
+    "gauge": "gauges, which also fall and are learned as they are",
+}
 
 
 class Change(NamedTuple):
@@ -18,8 +30,21 @@ class Change(NamedTuple):
     kind: Kind
 
 
-@lru_cache(maxsize=1024)
-def by_name(old: tuple[str, ...], new: tuple[str, ...]) -> ColumnChange:
-    """Finds the `new` columns among the `old`. One that is not there is all holes."""
-    place = {name: column for column, name in enumerate(old)}
-    return ColumnChange(np.array([place.get(name, -1) for name in new], np.intp), "hole")
+class News:
+    """Logs the changes. What every key of a fleet finds in its first rows is said once."""
+
+    def __init__(self) -> None:
+        self._told: set[tuple[str, str]] = set()
+
+    def tell(self, changed: Mapping[str, list[str]], tracker: Tracker) -> None:
+        """Takes the names of the columns, by the kind of their change."""
+        for kind, names in changed.items():
+            if tracker.seen <= FIRST_ROWS:
+                names = [name for name in names if (kind, name) not in self._told]
+                if len(self._told) > MOST_REMEMBERED:
+                    self._told.clear()
+                self._told.update((kind, name) for name in names)
+            if names:
+                row = f" from row {tracker.seen:,}" if tracker.seen else ""
+                owner = f" in {tracker.episodes.where}" if tracker.episodes.where else ""
+                log.info(f"{TEXTS[kind]}{row}{owner}: {listed(names, 60)}")

@@ -1,16 +1,19 @@
 """Running figures for columns that come and go."""
 
 import math
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from streampca.core.columns import ColumnChange
 from streampca.core.rows import Array
 from streampca.core.storage import State
-from streampca.pipeline.changes import by_name
 
 if TYPE_CHECKING:
     from streampca.pipeline import stored
+
+by_name = lru_cache(1024)(ColumnChange.by_name)
 
 
 def pick(values: Array, old: tuple[str, ...], new: tuple[str, ...]) -> Array:

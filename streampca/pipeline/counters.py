@@ -17,8 +17,8 @@ from streampca.core.features import listed
 from streampca.core.rows import Array, too_large
 from streampca.core.storage import State
 from streampca.pipeline.batch import Batch
-from streampca.pipeline.changes import Change, by_name
-from streampca.pipeline.columnar import Figures, carried_on, pick
+from streampca.pipeline.changes import Change
+from streampca.pipeline.columnar import Figures, by_name, carried_on, pick
 
 if TYPE_CHECKING:
     from streampca.pipeline import stored

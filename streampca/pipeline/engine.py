@@ -4,12 +4,12 @@ import hashlib
 import logging
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from streampca.core.errors import DataError
 from streampca.core.rows import Array
+from streampca.monitor.tracker import Tracker
 from streampca.pipeline.batch import Batch, Inputs
 from streampca.pipeline.clock import StreamClock
 from streampca.pipeline.lane import Lane
@@ -65,7 +65,7 @@ class Engine:
         if batch.keys is not None:
             parts = self._by_key(batch)
         else:
-            parts = self._feed(None, replace(batch, rejects=())) if len(batch) else []
+            parts = self._feed(None, batch.take(slice(None))) if len(batch) else []
         return Outputs.of(batch, parts)
 
     def settle(self, inputs: Inputs, ended: bool) -> Outputs:
@@ -76,6 +76,9 @@ class Engine:
             self.changed.update([name] * bool(closed))
             parts += closed
         return Outputs.of(Batch(np.empty((0, 0)), (), inputs, None), parts)
+
+    def trackers(self) -> list[Tracker]:
+        return [lane.stream.tracker for lane in list(self.lanes.values())]
 
     def keep(self, name: str, lane: Lane) -> Lane:
         lane.stream.tracker.episodes.where = lane.key or self._where

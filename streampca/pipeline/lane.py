@@ -4,7 +4,6 @@
                    `-> roster and trends -> changes to those columns
 """
 
-import logging
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -14,14 +13,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from streampca.core.errors import SettingError
-from streampca.core.features import Features, listed
+from streampca.core.features import Features
+from streampca.core.model import Model
 from streampca.core.schedule import Phase
 from streampca.core.storage import State
 from streampca.monitor.episodes import Stamps
 from streampca.monitor.scores import Scores
-from streampca.monitor.stream import Stream
+from streampca.monitor.stream import LocalStream
 from streampca.pipeline.batch import Batch, Inputs
-from streampca.pipeline.changes import Change
+from streampca.pipeline.changes import Change, News
 from streampca.pipeline.columnar import carried_on, pick
 from streampca.pipeline.counters import Rates, Trends
 from streampca.pipeline.outputs import Scored
@@ -34,21 +34,13 @@ from streampca.pipeline.settings import Settings
 if TYPE_CHECKING:
     from streampca.pipeline import stored
 
-log = logging.getLogger("streampca")
-
-NEWS = {
-    "join": "joins the features",
-    "retire": "is retired from the features, as it has no values",
-    "counter": "only rises, so its rate is learned",
-    "gauge": "also falls, so it is learned as it is",
-}
-
 
 class Lane:
     """Holds one key's stages and its stream."""
 
-    def __init__(self, stream: Stream[Any], schema: Schema, settings: Settings) -> None:
-        self.stream = stream
+    def __init__(self, stream: Any, schema: Schema, settings: Settings, news: News) -> None:
+        self.stream: LocalStream = stream  # or, in a subclass, any stream that it can change
+        self._news = news
         self.key: str | None = None
         self.seen_at = math.nan  # the stream time of its latest record
         self.counters: frozenset[str] = frozenset()
@@ -64,6 +56,10 @@ class Lane:
         if can_change and (schema.series or not schema.pinned):
             whole_input = not (schema.key or schema.series or settings.per_key)
             self._roster = Roster(schema.records if whole_input else 0, self._retiring_seconds())
+
+    @property
+    def model(self) -> Model:
+        return self.stream.trainer.model
 
     def _retiring_seconds(self) -> float:
         return 60 * self.stream.tracker.policy.accept_minutes
@@ -84,8 +80,7 @@ class Lane:
         trainer = self.stream.trainer
         if self._assembler or not trainer.model.started or trainer.phase is Phase.LIVE:
             return None
-        until_refresh: int | None = trainer.rows_until_refresh
-        return until_refresh
+        return trainer.rows_until_refresh
 
     def wait(self, seconds: float, inputs: Inputs) -> list[Scored]:
         return self._take(self._assembler.wait(seconds, inputs)) if self._assembler else []
@@ -101,7 +96,10 @@ class Lane:
     # Rows
 
     def _take(self, batch: Batch) -> list[Scored]:
-        parts = [Scored(replace(batch.take(slice(0)), rejects=batch.rejects))] * bool(batch.rejects)
+        parts = []
+        if batch.rejects or batch.skipped:
+            unused = replace(batch.take(slice(0)), rejects=batch.rejects, skipped=batch.skipped)
+            parts.append(Scored(unused))
         batch = self._timed(self._kept(batch))
         if not len(batch):
             return parts
@@ -134,7 +132,7 @@ class Lane:
         return batch
 
     def _start(self, batch: Batch) -> None:
-        model = self.stream.trainer.model
+        model = self.model
         names = self._schema.fields
         if model.started:
             if not model.features.names:
@@ -145,9 +143,11 @@ class Lane:
         # From so little, the features are not all known yet, so k may exceed them.
         growing = bool(self._roster and (self._assembler or self._schema.records < 3))
         model.start(Features(len(names), names), growing)
+        if self._assembler:
+            self._news.tell({"start": list(names)}, self.stream.tracker)
 
     def _changes(self, batch: Batch) -> list[Change]:
-        names = self.stream.trainer.model.names
+        names = self.model.names
         changes = []
         if self._roster:
             changes += self._roster.scan(batch, names)
@@ -170,7 +170,7 @@ class Lane:
 
     def apply(self, changes: Iterable[Change]) -> None:
         """Changes the model's columns. A column that is read another way starts again."""
-        before = self.stream.trainer.model.names
+        before = self.model.names
         features = dict.fromkeys(before)
         counters = set(self.counters)
         for _, name, kind in changes:
@@ -187,22 +187,15 @@ class Lane:
             "counter": sorted(turned & counters),
             "gauge": sorted(turned - counters),
         }
-        self._tell(news)
+        self._news.tell(news, self.stream.tracker)
         known = set(self._roster.names if self._roster else ()).union(features)
         self.counters = frozenset(counters & known)
         renewed = [name for name in before if name in turned and name in features]
         if renewed or news["join"] or news["retire"]:
-            self.stream.change_columns(tuple(features), renewed)  # type: ignore[attr-defined]
-
-    def _tell(self, news: dict[str, list[str]]) -> None:
-        tracker = self.stream.tracker
-        owner = f" of {tracker.episodes.where}" if tracker.episodes.where else ""
-        for kind, names in news.items():
-            if names:
-                log.info(f"from row {tracker.seen:,}{owner}, {listed(names)} {NEWS[kind]}")
+            self.stream.change_columns(tuple(features), renewed)
 
     def _run(self, batch: Batch) -> Scored:
-        features = self.stream.trainer.model.names
+        features = self.model.names
         if batch.names != features:
             batch = _with_columns(batch, features)
             if batch.places is not None and not batch.complete:
@@ -223,7 +216,9 @@ class Lane:
         return self.stream.run(batch.rows, stamps)
 
     def state(self) -> State:
-        """The stages' state, which goes beside the stream's."""
+        return self.stream.state() | {"stages": self._stages()}
+
+    def _stages(self) -> State:
         return {
             "key": self.key,
             "counters": sorted(self.counters),
@@ -249,7 +244,7 @@ class Lane:
             if same_input:
                 self._assembler.restore(state.assembler)
             else:
-                every = self._schema.every or state.assembler.every
+                every = self._schema.every or (state.assembler.clock and state.assembler.clock.every)
                 self._assembler = Assembler(every, self._schema.bare)
 
 
@@ -270,11 +265,11 @@ class FittingLane(Lane):
         return [change._replace(row=0) for change in super()._changes(batch)]
 
     def _score(self, batch: Batch, stamps: Stamps) -> None:
-        self.stream.fit_more(batch.rows, stamps)  # type: ignore[attr-defined]
+        self.stream.fit_more(batch.rows, stamps)
 
 
 class ProjectingLane(Lane):
     """Gives the scores alone, since the anomaly figures cost d x d a row."""
 
     def _score(self, batch: Batch, stamps: Stamps) -> Scores:
-        return Scores.bare(self.stream.trainer.model.project(batch.rows))
+        return Scores.bare(self.model.project(batch.rows))

@@ -55,7 +55,9 @@ class Outputs:
         refused = [reject for part in parts for reject in part.batch.rejects]
         rejects = tuple(sorted([*batch.rejects, *refused]))
         holes = sum(part.batch.holes for part in parts)
-        counts = Counts(len(batch) - len(refused), len(rejects), batch.skipped, holes)
+        skipped = sum(part.batch.skipped for part in parts)
+        emitted = len(batch) - len(refused) - skipped
+        counts = Counts(emitted, len(rejects), batch.skipped + skipped, holes)
         scored = [(part, part.scores) for part in parts if part.scores]
         if not scored:
             return cls(batch.inputs, counts, rejects, Scores.none(0))

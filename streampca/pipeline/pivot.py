@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from streampca.core.rows import Array
-from streampca.pipeline.batch import Labels
+from streampca.pipeline.labels import Labels
 from streampca.pipeline.intervals import NEVER
 
 MAX_COLUMNS = 10_000

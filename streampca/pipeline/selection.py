@@ -17,7 +17,6 @@ from streampca.pipeline.settings import Settings
 
 log = logging.getLogger("streampca")
 
-NO_TIME = "none"
 SPREADSHEET_ERRORS = {"#n/a", "#na", "#div/0!", "#value!", "#num!", "#ref!"}
 MISSING = {"", "?", "-", "--", ".", "\u2013", "\u2014", "\\n", *SPREADSHEET_ERRORS}
 MISSING |= {"na", "n/a", "n.a.", "<na>", "nan", "-nan", "null", "none", "nil", "missing"}
@@ -60,7 +59,7 @@ class Selection:
         self.missing_numbers = [n for n in numbers if n is not None and not math.isnan(n)]
         self.missing_words = MISSING | {value.lower() for value in given}
         self.may_join = lru_cache(4096)(self._may_join)
-        self._schema = _as_set(settings, schema or Schema(pinned=bool(settings.features)))
+        self._schema = _as_set(settings, schema or Schema(pinned=not holes))
         self._width = width
         self._color = color
 
@@ -86,6 +85,8 @@ class Selection:
         for flag, names in (("--key", schema.key), ("--series", schema.series)):
             _expand(names, census, flag, complete or records >= 100)
         reasons |= {name: "ignored" for name in census if is_under(name, schema.ignored)}
+        if self._color:  # nor does it join when the model runs on a stream
+            schema = msgspec.structs.replace(schema, ignored=(*schema.ignored, self._color))
         if not schema.fields:
             schema = self._choose(census, reasons, complete)
         other = "not chosen" if schema.pinned else NEW
@@ -100,7 +101,7 @@ class Selection:
         """The field that was named, or else the clock that moves most often."""
         given = self.settings.time
         pattern = self._schema.time_format
-        if given == NO_TIME:
+        if self.settings.untimed:
             return None
         if given:
             if given not in census:
@@ -137,6 +138,8 @@ class Selection:
             )
         if not schema.series:
             return msgspec.structs.replace(schema, fields=names)
+        if not self.holes:
+            raise SettingError("--gamma cannot go with series, whose rows may have holes")
         bare = schema.bare or (names[0] if len(names) == 1 else None)
         return msgspec.structs.replace(
             schema, fields=names, bare=bare, wanted=series or schema.wanted, pinned=bool(given)
@@ -168,7 +171,7 @@ def _as_set(settings: Settings, schema: Schema) -> Schema:
         pinned=schema.pinned or (bool(settings.features) and not schema.series),
         ignored=tuple(dict.fromkeys(schema.ignored + settings.ignore)),
         time_format=settings.time_format or schema.time_format,
-        key=() if settings.per_key else settings.key or schema.key,
+        key=settings.key or schema.key,
         series=settings.series or schema.series,
         every=settings.every or schema.every,
     )

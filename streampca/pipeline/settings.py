@@ -180,6 +180,10 @@ class Settings:
         "kafka", bool, "Go on although input or offsets have expired or been moved.", False
     )
 
+    @property
+    def untimed(self) -> bool:
+        return self.time == "none"
+
     def given(self, *groups: str) -> dict[str, Any]:
         """The settings of these groups that have a value."""
         names = (entry.name for entry in fields(self) if entry.metadata["group"] in groups)

@@ -10,13 +10,15 @@ import pandas as pd
 import pytest
 
 from streampca.pipeline import pivot, series
-from streampca.pipeline.batch import Batch, Inputs, Labels, Reject
+from streampca.pipeline.batch import Batch, Inputs, Reject
+from streampca.pipeline.labels import Labels
+from streampca.pipeline.schema import Schema
 from streampca.pipeline.carried import RecordFields
 from streampca.pipeline.series import Assembler, AssemblerState
 
 T0 = 1_800_000_000.0
 YEAR_2099 = 4_070_908_800.0
-INPUTS = Inputs(RecordFields(0), lambda place: b"", np.empty(0))
+INPUTS = Inputs(Schema(), RecordFields(0), lambda place: b"", np.empty(0))
 
 
 def batch_of(records, first=0):
