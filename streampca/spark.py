@@ -26,6 +26,7 @@ Model = TypeVar("Model", bound=StreamingPCA)
 
 FAN_IN = 8
 PARTS = "part long, model binary, problem string"
+PARTS_IN_ARROW = pa.schema({"part": pa.int64(), "model": pa.binary(), "problem": pa.string()})
 FIGURES = {"t2": "double", "spe": "double", "anomaly": "double", "alarm": "boolean"}
 
 
@@ -59,22 +60,22 @@ def fit(
                 shares = values.pop().to_numpy(zero_copy_only=False) if weight else None
                 own.partial_fit(_rows(values), sample_weight=shares)
         except StreamPCAError as error:
-            return _part(
-                empty, f"partition {_partition()}, after {own.n_samples_seen_} rows: {error}"
-            )
-        return _part(own, None)
+            problem = f"partition {_partition()}, after {own.n_samples_seen_} rows: {error}"
+            yield pa.RecordBatch.from_pylist([_part(empty, problem)], PARTS_IN_ARROW)
+        else:
+            yield pa.RecordBatch.from_pylist([_part(own, None)], PARTS_IN_ARROW)
 
-    def merge(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        return _part(*_merged(empty, (row for batch in batches for row in batch.to_pylist())))
+    def merge(parts: Iterable[Any]) -> list[Any]:
+        return [_part(*_merged(empty, parts))]
 
     selected = frame.select(*(c.alias(f"c{index}") for index, c in enumerate([*inputs, *weights])))
-    parts, count = selected.mapInArrow(learn, PARTS), selected.rdd.getNumPartitions()
-    while count > FAN_IN:
-        count = -(-count // FAN_IN)
-        parts = (
-            parts.repartition(count, "part").sortWithinPartitions("part").mapInArrow(merge, PARTS)
-        )
-    whole, problem = _merged(empty, (row.asDict() for row in parts.collect()))
+    # Counting the partitions runs the frame's shuffles. The same RDD goes on, so they run once.
+    parts = selected.mapInArrow(learn, PARTS).rdd
+    while (count := parts.getNumPartitions()) > FAN_IN:
+        keyed = parts.keyBy(lambda row: row["part"])
+        parts = keyed.repartitionAndSortWithinPartitions(-(-count // FAN_IN), int).values()
+        parts = parts.mapPartitions(merge)
+    whole, problem = _merged(empty, parts.collect())
     if problem or not (whole.learner and whole.features and whole.n_samples_seen_):
         raise DataError(problem or "there are no rows to fit")
     width = whole.features.width
@@ -202,14 +203,12 @@ def _partition() -> int:
     return context.partitionId() if context else 0
 
 
-def _part(model: StreamingPCA, problem: str | None) -> Iterator[pa.RecordBatch]:
+def _part(model: StreamingPCA, problem: str | None) -> dict[str, Any]:
     """A problem travels as a value, so it reaches the caller as one line and is not retried."""
-    values = [_partition()], [storage.dumps(model.state())], [problem]
-    arrays = map(pa.array, values, (pa.int64(), pa.binary(), pa.string()))
-    yield pa.RecordBatch.from_arrays(list(arrays), ["part", "model", "problem"])
+    return {"part": _partition(), "model": storage.dumps(model.state()), "problem": problem}
 
 
-def _merged(empty: Model, parts: Iterable[dict[str, Any]]) -> tuple[Model, str | None]:
+def _merged(empty: Model, parts: Iterable[Any]) -> tuple[Model, str | None]:
     whole, problem = copy.deepcopy(empty), None
     for part in parts:
         try:  # vectors may have one length in one partition, and another in the next

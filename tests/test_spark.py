@@ -106,6 +106,23 @@ class TestLocal:
         assert (tmp_path / "failed").exists()
         assert_is_pca(model, Batch(ROWS))
 
+    @pytest.mark.parametrize("partitions", [None, 10])
+    def test_a_shuffle_before_the_fit_runs_once(self, session, spark, partitions):
+        read = session.sparkContext.accumulator(0)
+
+        def counted(batches):
+            for batch in batches:
+                read.add(len(batch))
+                yield batch
+
+        table = pd.DataFrame(ROWS).add_prefix("f").assign(group=np.arange(3000) % 500)
+        frame = session.createDataFrame(table)
+        means = frame.mapInArrow(counted, frame.schema).groupBy("group").mean().drop("avg(group)")
+        means = means.repartition(partitions) if partitions else means
+        model = spark.fit(StreamingPCA(3), means.drop("group"))
+        assert read.value == 3000
+        assert_is_pca(model, Batch(table.groupby("group").mean()), tolerance=1e-6)
+
     def test_refusals(self, session, spark):
         frame = session.createDataFrame(TABLE.assign(a=TABLE["a"].mask(TABLE.index == 5, np.inf)))
         model = StreamingPCA(2)
