@@ -9,6 +9,8 @@ from river import base
 from streampca.core import frames
 from streampca.core.estimator import StreamingPCA
 from streampca.core.features import Features
+from streampca.core.growing import GrowingPCA, in_order
+from streampca.core.options import one_of
 from streampca.core.rows import Array
 from streampca.monitor.monitor import Monitor
 from streampca.monitor.policy import Policy
@@ -16,8 +18,7 @@ from streampca.monitor.scorer import Scorer
 
 
 def _start(model: StreamingPCA, names: Iterable[Hashable]) -> None:
-    # In river the order of a dict's keys must not matter.
-    ordered = sorted(names, key=lambda name: (type(name).__name__, str(name)))
+    ordered = in_order(names)
     model.start(Features(len(ordered), ordered))
 
 
@@ -31,8 +32,13 @@ def _rows(model: StreamingPCA, X: Any) -> Array:
 class PCA(base.Transformer):
     """Streaming PCA. The parameters are those of `StreamingPCA`, which is held as `model`.
 
-    Outputs are rotated by default, so that the learner they feed sees steady columns. The features
-    are those of the first row, or `features`. Before any row is learned the outputs are zeros.
+    Outputs are rotated by default, so that the learner they feed sees steady columns. Before any
+    row is learned they are zeros.
+
+    Args:
+        absent: With "zero", an absent key is 0 and a new key joins, unless `features` is given.
+            With "hole", an absent key is a missing value, and the features are `features` or the
+            first row's keys. None and NaN are missing values either way.
 
     >>> pca = PCA(n_components=1)
     >>> for x in [{"a": 0, "b": 0}, {"a": 3, "b": 4}, {"a": 6, "b": 8}]:
@@ -55,39 +61,61 @@ class PCA(base.Transformer):
         window: int | None = None,
         align: str = "rotate",
         features: tuple[Hashable, ...] | None = None,
+        absent: str = "zero",
     ) -> None:
         params = {name: value for name, value in locals().items() if name != "self"}
         vars(self).update(params)
-        self.model = StreamingPCA(**params)
+        one_of("absent", params.pop("absent"), ("zero", "hole"))
+        self._model = StreamingPCA(**params)
+        self._growing = GrowingPCA(self._model) if absent == "zero" else None
+
+    @property
+    def model(self) -> StreamingPCA:
+        """Up to date with every row learned."""
+        if self._growing:
+            self._growing.flush()
+        return self._model
 
     def learn_one(self, x: dict[Any, Any]) -> None:
-        if not self.model.learner:
-            if not x:
-                return
-            _start(self.model, x)
-        self.model.learn_one(x)
+        if self._growing:
+            self._growing.learn_one(x)
+        elif self._model.learner or x:
+            if not self._model.learner:
+                _start(self._model, x)
+            self._model.learn_one(x)
 
     def transform_one(self, x: dict[Any, Any]) -> dict[Any, Any]:
-        if not self.model.n_samples_seen_:
+        learner = self._model.learner
+        if not (learner and learner.warm) and not self._is_fitted():
             return dict.fromkeys(range(self._first_width()), 0.0)
-        scores: dict[Any, Any] = self.model.transform_one(x)
+        if self._growing:
+            return dict(enumerate(self._growing.transform_one(x).tolist()))
+        scores: dict[Any, Any] = self._model.transform_one(x)
         return scores
 
     def learn_many(self, X: Any) -> None:
-        if not self.model.learner:
-            _start(self.model, frames.names(X) or ())
-        assert self.model.learner
-        self.model.learner.learn(_rows(self.model, X))
+        if self._growing:
+            self._growing.learn_many(X)
+            return
+        if not self._model.learner:
+            _start(self._model, frames.names(X) or ())
+        assert self._model.learner
+        self._model.learner.learn(_rows(self._model, X))
 
     def transform_many(self, X: Any) -> Any:
-        if self.model.n_samples_seen_:
-            scores = self.model.basis.project(_rows(self.model, X).astype(float, copy=False))
-        else:
+        if not self._is_fitted():
             scores = np.zeros((len(X), self._first_width()))
+        elif self._growing:
+            scores = self._growing.transform_many(X)
+        else:
+            scores = self._model.basis.project(_rows(self._model, X).astype(float, copy=False))
         return frames.like(X, scores, range(scores.shape[1]))
 
+    def _is_fitted(self) -> bool:
+        return bool(self._model.n_samples_seen_ or self.model.n_samples_seen_)
+
     def _first_width(self) -> int:
-        wanted = self.model.options.n_components
+        wanted = self._model.options.n_components
         return wanted if isinstance(wanted, int) else 1
 
 

@@ -277,6 +277,10 @@ class Learner:
             raise NotFittedError("the model has learned no rows yet")
         return self._basis
 
+    def keep_alignment(self) -> None:
+        """Aligns the next lasting basis with the current one, even if that is provisional."""
+        self._anchor = self._basis
+
     def refresh(self) -> None:
         with self.lock:
             if not self._basis or self._basis.n_samples != self.n_samples or self._stale:
