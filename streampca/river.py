@@ -9,7 +9,9 @@ from river import base
 from streampca.core import frames
 from streampca.core.estimator import StreamingPCA, model_of
 from streampca.core.features import Features
+from streampca.core.growing import GrowingPCA, in_order
 from streampca.core.model import Model
+from streampca.core.options import one_of
 from streampca.core.rows import Array
 from streampca.core.schedule import Phase
 from streampca.monitor.monitor import Monitor, stream_of
@@ -18,10 +20,13 @@ from streampca.monitor.reference import Reference
 from streampca.monitor.tracker import Tracker
 
 
-def _start(model: Model, names: Iterable[Hashable]) -> None:
-    # In river the order of a dict's keys must not matter.
-    ordered = sorted(names, key=lambda name: (type(name).__name__, str(name)))
-    model.start(Features(len(ordered), ordered))
+def _started(pca: StreamingPCA, names: Iterable[Hashable]) -> Model:
+    """The inner model, with `names` as its features if it had none."""
+    model = model_of(pca)
+    if not model.started:
+        ordered = in_order(names)
+        model.start(Features(len(ordered), ordered))
+    return model
 
 
 def _rows(model: Model, X: Any) -> Array:
@@ -33,8 +38,13 @@ def _rows(model: Model, X: Any) -> Array:
 class PCA(base.Transformer):
     """Streaming PCA. The parameters are those of `StreamingPCA`, which is held as `model`.
 
-    Outputs are rotated by default, so that the learner they feed sees steady columns. The features
-    are those of the first row, or `features`. Before any row is learned the outputs are zeros.
+    Outputs are rotated by default, so that the learner they feed sees steady columns. Before any
+    row is learned they are zeros.
+
+    Args:
+        absent: With "zero", an absent key is 0 and a new key joins, unless `features` is given.
+            With "hole", an absent key is a missing value, and the features are `features` or the
+            first row's keys. None and NaN are missing values either way.
 
     >>> pca = PCA(n_components=1)
     >>> for x in [{"a": 0, "b": 0}, {"a": 3, "b": 4}, {"a": 6, "b": 8}]:
@@ -57,6 +67,7 @@ class PCA(base.Transformer):
         window: int | None = None,
         align: str = "rotate",
         features: tuple[Hashable, ...] | None = None,
+        absent: str = "zero",
     ) -> None:
         self.n_components = n_components
         self.method = method
@@ -70,38 +81,55 @@ class PCA(base.Transformer):
         self.window = window
         self.align = align
         self.features = features
-        self.model = StreamingPCA(**self._get_params())
+        self.absent = absent
+        params = self._get_params()
+        one_of("absent", params.pop("absent"), ("zero", "hole"))
+        self._model = StreamingPCA(**params)
+        self._growing = GrowingPCA(self._model) if absent == "zero" else None
+
+    @property
+    def model(self) -> StreamingPCA:
+        """Up to date with every row learned."""
+        if self._growing:
+            self._growing.flush()
+        return self._model
 
     def learn_one(self, x: dict[Any, Any]) -> None:
-        model = model_of(self.model)
-        if not model.started:
-            if not x:
-                return
-            _start(model, x)
-        model.learn_one(x)
+        if self._growing:
+            self._growing.learn_one(x)
+        elif x or model_of(self._model).started:
+            _started(self._model, x).learn_one(x)
 
     def transform_one(self, x: dict[Any, Any]) -> dict[Any, Any]:
-        model = model_of(self.model)
-        if not model.n_samples:
+        if not self._is_fitted():
             return dict.fromkeys(range(self._first_width()), 0.0)
-        return dict(enumerate(model.project_one(x).tolist()))
+        if self._growing:
+            return dict(enumerate(self._growing.transform_one(x).tolist()))
+        scores: dict[Any, Any] = self._model.transform_one(x)
+        return scores
 
     def learn_many(self, X: Any) -> None:
-        model = model_of(self.model)
-        if not model.started:
-            _start(model, frames.names(X) or ())
+        if self._growing:
+            self._growing.learn_many(X)
+            return
+        model = _started(self._model, frames.names(X) or ())
         model.learner.learn(_rows(model, X))
 
     def transform_many(self, X: Any) -> Any:
-        model = model_of(self.model)
-        if model.n_samples:
-            scores = model.project(_rows(model, X))
-        else:
+        if not self._is_fitted():
             scores = np.zeros((len(X), self._first_width()))
+        elif self._growing:
+            scores = self._growing.transform_many(X)
+        else:
+            model = model_of(self._model)
+            scores = model.project(_rows(model, X))
         return frames.like(X, scores, range(scores.shape[1]))
 
+    def _is_fitted(self) -> bool:
+        return bool(model_of(self._model).n_samples or self.model.n_samples_seen_)
+
     def _first_width(self) -> int:
-        wanted = model_of(self.model).options.n_components
+        wanted = model_of(self._model).options.n_components
         return wanted if isinstance(wanted, int) else 1
 
 
@@ -168,7 +196,7 @@ class PCAAnomalyDetector(base.AnomalyDetector):
     def learn_one(self, x: dict[Any, Any]) -> None:
         if not x and not model_of(self._monitor.pca).started:
             return
-        features = self._features = self._features or self._started(x).features
+        features = self._features = self._features or _started(self._monitor.pca, x).features
         if (packed := features.pack_whole(x)) is None:
             packed = features.pack(x)
             if features.is_stranger(x):
@@ -192,13 +220,7 @@ class PCAAnomalyDetector(base.AnomalyDetector):
 
     def learn_many(self, X: Any) -> None:
         names = frames.names(X) or ()
-        model = self._started(names)
+        model = _started(self._monitor.pca, names)
         rows = _rows(model, X)
         if not model.features.is_stranger(names):
             self.monitor.score_then_learn(rows)
-
-    def _started(self, names: Iterable[Hashable]) -> Model:
-        model = model_of(self._monitor.pca)
-        if not model.started:
-            _start(model, names)
-        return model
