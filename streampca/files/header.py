@@ -19,6 +19,7 @@ from streampca.pipeline.selection import as_number
 HOLE, NUMBER, WORD, CODE, CAPTION = "", "number", "word", "code", "caption"
 DIGIT = re.compile(r"\d")
 FAR = 10  # a number this many times a column's range away from it is none of its readings
+SUMMARY_ROWS = 10  # the most rows of numbers that may stand above a header
 MANY_COLUMNS = 8  # so many readings are seldom in order by chance
 
 
@@ -82,11 +83,11 @@ class Sample:
         is_data = list(map(self._is_data, self.rows))
         merits = {}
         blanks = 0
+        above = 0  # rows so far that are just like the data
         for place, row in enumerate(self.rows):
-            above = sum(is_data[:place])
             # A blank line parts a few rows of numbers, such as a summary, from the table proper.
             is_parted = place and not any(self.rows[place - 1].cells)
-            is_on_top = not above or (is_parted and above < sum(is_data[place:]))
+            is_on_top = not above or (is_parted and above < min(sum(is_data[place:]), SUMMARY_ROWS))
             if is_on_top and self._could_name(place, is_data):
                 names = self.names(place)
                 merits[place] = (
@@ -98,6 +99,7 @@ class Sample:
                     -len(row.numeric),
                 )
             blanks += not any(row.cells)
+            above += is_data[place] and not self._differences(row)
         # Of equals the first wins, since units and the like stand under the names.
         return max(merits, key=merits.__getitem__, default=self.start() if has_header else None)
 
@@ -119,10 +121,7 @@ class Sample:
     def _is_data(self, row: Row) -> bool:
         """Whether a row has the usual forms, and numbers in most of the columns that have them."""
         is_full = len(row.cells) == self.width and 2 * len(row.numeric) >= len(self.numeric)
-        return is_full and not any(
-            column in self.numeric or row.forms[column] == CAPTION
-            for column in self._differences(row)
-        )
+        return is_full and set(self.numeric).isdisjoint(self._differences(row))
 
     def _could_name(self, place: int, is_data: list[bool]) -> bool:
         """Whether a row covers the columns of numbers, and differs from the data."""
@@ -130,14 +129,18 @@ class Sample:
         needed = max(min(len(self.numeric), self.width - 1), 1)
         if sum(map(bool, row.cells)) < needed or len(row.cells) < max(self.numeric, default=0):
             return False
-        if not is_data[place]:
-            return any(row.forms[c] != NUMBER for c in self._differences(row))
         below = [self.rows[p] for p in range(place + 1, len(self.rows)) if is_data[p]]
-        return names_rows(row.cells[0]) or self._is_a_scale(row, below)
+        differing = set(self._differences(row))
+        filled = [c for c in self.numeric if c < len(row.forms) and row.forms[c]]
+        named = [c for c in filled if c in differing and row.forms[c] != NUMBER]
+        if named and (named[0] == 0 or 2 * len(named) >= len(filled)):
+            return True
+        if names_rows(row.cells[0]) and all(row.cells[0] != other.cells[0] for other in below):
+            return True
+        return self._is_a_scale(row, [c for c in filled if c not in named], below)
 
-    def _is_a_scale(self, row: Row, below: list[Row]) -> bool:
+    def _is_a_scale(self, row: Row, columns: list[int], below: list[Row]) -> bool:
         """Whether a row's numbers are in order and unlike those below: years, or wavelengths."""
-        columns = [column for column in self.numeric if row.cells[column]]
         if len(columns) < 2 or not below:
             return False
         scale = np.array([numbers.roughly(row.cells[column]) for column in columns])

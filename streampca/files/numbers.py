@@ -29,7 +29,11 @@ _ANY = re.compile(f"{POINT}|{COMMA}|{POINT_GROUPED}|{COMMA_GROUPED}|{SPACE_GROUP
 _EITHER = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 ACCOUNTING = r"^(?:\(([0-9].*)\)|([0-9].*)-)$"  # (12.5) and 12.5- are negative
 CURRENCY = "[$\u00a3\u00a5\u20ac]"
-UNIT = rf"{CURRENCY}|[%\u2030]\w*|\u00b0 ?[CFK]?|[\u2103\u2109]|[^\W\d_]{{1,6}}[23]?(?:/\w{{1,4}})?"
+SYMBOL = r"[^\W\d_]{1,6}[23]?"
+UNIT = (
+    rf"{CURRENCY}|[%\u2030]\w*|\u00b0 ?[CFK]?|[\u2103\u2109]"
+    rf"|{SYMBOL}(?:[/\u00b7]{SYMBOL}){{0,2}}(?:\(\w\))?"
+)
 AMOUNT = r"[-+\u2212.,\d](?:[\d.,eE+\s-]*\d)?"
 WITH_UNIT = re.compile(rf"[-+]?({CURRENCY})\s?({AMOUNT})|({AMOUNT})\s?({UNIT})")
 AMBIGUOUS = "could have a decimal comma or a thousands one: give --decimal , or --decimal ."

@@ -97,10 +97,11 @@ def _opened(path: Path) -> Iterator[Any]:
 
 
 def _frames(file: Any, columns: list[str] | None, rows: int) -> Iterator[pl.DataFrame]:
+    has_wide_decimals = "decimal256" in str(file.schema_arrow.types)
     for part in file.iter_batches(rows, columns=columns):
         # polars takes it on trust that text is UTF-8, and metadata too, which may be any bytes.
         part.validate(full=True)
-        if "decimal256" in str(part.schema.types):
+        if has_wide_decimals:
             part = part.cast(pyarrow.schema(map(_narrowed, part.schema)))
         yield pl.DataFrame(part.replace_schema_metadata())
 

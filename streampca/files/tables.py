@@ -130,11 +130,14 @@ def _census(first: pl.DataFrame, rows: int, selection: Selection) -> Census:
                 units[name] = selection.units.setdefault(name, unit)
     if units:
         fields |= _text_fields(_without_units(sample[list(units)], units), selection.missing_words)
-    return {column.name: fields.get(column.name) or _of_type(column, rows) for column in first}
+    fields |= _numeric_fields(first, rows)
+    return {n: fields.get(n) or Field(n, others=_present(sample[n])) for n in first.columns}
 
 
 def _text_fields(sample: pl.DataFrame, missing: set[str]) -> dict[str, Field]:
     text = _text_columns(sample)
+    if not text:
+        return {}
     cells = _cells(sample, text)
     # Either mark reads every spelling of a number as one, so a guess here loses no column.
     mark = numbers.decimal_mark(cells.drop_nulls().gather_every(len(cells) // 500 + 1)) or "."
@@ -149,16 +152,20 @@ def _text_fields(sample: pl.DataFrame, missing: set[str]) -> dict[str, Field]:
     return fields
 
 
-def _of_type(column: pl.Series, rows: int) -> Field:
-    """A typed column is numeric or not whatever its first rows hold."""
-    head = column.head(rows)
-    if not column.dtype.is_numeric():
-        return Field(column.name, others=_present(head))
-    values = head.cast(pl.Float64).to_numpy()
-    places = np.flatnonzero(~np.isnan(values))
-    share = column.count() / len(column) if column.count() else 1.0  # it may yet begin
-    in_vector = column.name.endswith("]")
-    return Field(column.name, values[places], places, {}, share, typed=True, in_vector=in_vector)
+def _numeric_fields(first: pl.DataFrame, rows: int) -> dict[str, Field]:
+    """A column of a numeric type is numeric whatever its first rows hold."""
+    columns = [column for column in first if column.dtype.is_numeric()]
+    sample = pl.DataFrame(columns).head(rows).to_numpy().astype(float, copy=False)
+    fields = {}
+    for column, values in zip(columns, sample.T, strict=True):
+        name = column.name
+        places = np.flatnonzero(~np.isnan(values))
+        share = 1 - column.null_count() / len(column) or 1.0  # an empty one may yet begin
+        in_vector = name.endswith("]")
+        fields[name] = Field(
+            name, values[places], places, {}, share, typed=True, in_vector=in_vector
+        )
+    return fields
 
 
 def _present(column: pl.Series) -> dict[int, object]:

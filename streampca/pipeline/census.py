@@ -142,7 +142,8 @@ class Field:
         """Whether it is a time that gives no date, such as the seconds since a start."""
         if "".join(self._words) in TIME_NAMES:
             return self._is_orderly
-        return self._steps_evenly and bool(TIME_WORDS.intersection(self._words) or self._epoch_unit)
+        is_hinted = TIME_WORDS.intersection(self._words) or self._epoch_unit
+        return bool(is_hinted) and self._steps_evenly
 
     @cached_property
     def _words(self) -> list[str]:
@@ -178,6 +179,8 @@ class Field:
     @cached_property
     def _epoch_unit(self) -> Clock | None:
         first, last = EPOCH_SECONDS
+        if self.numbers.max(initial=0) < first:
+            return None
         for unit, ticks in TICKS_A_SECOND.items():
             if _mostly((first * ticks < self.numbers) & (self.numbers < last * ticks)):
                 return unit

@@ -117,7 +117,8 @@ def census(values: Sequence[bytes], missing_words: set[str]) -> Census:
         spent += len(value)
         read += 1
         counts.update(key for key, item in document.items() if item is not None)
-        common.update(key for key in document.keys() - common if counts[key] >= enough)
+        least = min(enough, max(read, FEWEST_COUNTED))  # a key of every record is common sooner
+        common.update(key for key in document.keys() - common if counts[key] >= least)
         for path, leaf in leaves.items():
             columns[path][place] = leaf
     fields = {}

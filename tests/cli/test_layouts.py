@@ -51,10 +51,20 @@ def test_what_lies_above_the_header_is_no_data():
         f"Line 4 export\n{summary}\n{table}",
         f"Line 4 export,,,,\n{summary},,,,\n{table}",
         summary + table,
+        summary.replace(":", "") + table,
         f"9.5,19.5,29.5\n\na,b,c\n{lines('{},{},{}')}",
         f"Operator,Shift,Line\nAnn,late,north\n\na,b,c\n{lines('{},{},{}')}",
     )
     assert_fits(paths, "abc", ROWS[:, :3])
+
+
+def test_a_bad_row_is_not_taken_for_a_header():
+    table = lines("step,{},{},{}")
+    stray = (
+        lines("step,{},{},{}", ROWS[:30]) + "\nx,foo,bar,baz\n" + lines("step,{},{},{}", ROWS[30:])
+    )
+    paths = written(table, stray, "step,1,oops,3\n" + table)
+    assert_fits(paths, ["x1", "x2", "x3"], ROWS[:, :3], rejected=2)
 
 
 def test_summaries_at_either_end_of_the_rows_are_set_aside():
@@ -109,6 +119,7 @@ def test_a_windows_code_page():
 def test_a_workbook_keeps_every_digit_and_its_rows_numbers():
     rows = ROWS[:, :2] * [1, 1e-12]
     with xlsxwriter.Workbook("in.xlsx", {"default_date_format": "yyyy-mm-dd"}) as book:
+        book.add_worksheet().write("A1", "Notes")
         sheet = book.add_worksheet()
         sheet.write("B2", "Line 4; export")
         sheet.write_row("B4", ["day", "a", "b", "part"])
