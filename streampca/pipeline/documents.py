@@ -138,8 +138,8 @@ def _field(
     numbers: dict[int, float] = {}
     others: dict[int, object] = {}
     for place, leaf in column.items():
-        found = None if type(leaf) is bool else number(leaf, missing_words)
-        if found is None:
+        found = leaf if type(leaf) is float else number(leaf, missing_words)
+        if found is None or type(leaf) is bool:
             others[place] = leaf
         elif found == found:
             numbers[place] = found
