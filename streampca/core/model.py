@@ -86,7 +86,7 @@ class Model:
     # The features
 
     def start(self, features: Features, growing: bool = False) -> None:
-        """Sets the columns. If they are `growing`, there may be fewer than the components."""
+        """Sets the columns. They may be fewer than the components only if they are `growing`."""
         width = self._learner_width(features)
         if not growing:
             self.options.check_count(width)

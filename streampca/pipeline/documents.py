@@ -117,7 +117,8 @@ def census(values: Sequence[bytes], missing_words: set[str]) -> Census:
         spent += len(value)
         read += 1
         counts.update(key for key, item in document.items() if item is not None)
-        common.update(key for key in document.keys() - common if counts[key] >= enough)
+        least = min(enough, max(read, FEWEST_COUNTED))  # a key of every record is common sooner
+        common.update(key for key in document.keys() - common if counts[key] >= least)
         for path, leaf in found.items():
             columns[path][place] = leaf
     fields = {}
@@ -137,8 +138,8 @@ def _field(
     numbers: dict[int, float] = {}
     others: dict[int, object] = {}
     for place, leaf in column.items():
-        found = None if type(leaf) is bool else number(leaf, missing_words)
-        if found is None:
+        found = leaf if type(leaf) is float else number(leaf, missing_words)
+        if found is None or type(leaf) is bool:
             others[place] = leaf
         elif found == found:
             numbers[place] = found
