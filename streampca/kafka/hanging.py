@@ -84,7 +84,10 @@ class Lookout:
         try:
             if end_hanging(self.servers, self.job, [*self.topics, OFFSETS_TOPIC]):
                 return
-            advice = f"Kafka has no record of its outcome. If it hangs, {ABORT}"
+            advice = (
+                "It is not on record as one that this job has ended. If kafka-transactions.sh "
+                f"find-hanging lists it, {ABORT}"
+            )
         except Trouble as error:
             advice = (
                 f"It cannot be looked into ({error}). Run one worker with --client kafka-python, "

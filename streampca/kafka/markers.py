@@ -44,7 +44,10 @@ def end_hanging(servers: str, job: Job, topics: Sequence[str]) -> bool:
         raise Trouble(f"kafka-python cannot connect: {type(error).__name__}") from None
     with closing(cluster):
         before, refusal = _open(cluster, topics)
-        outcomes = _outcomes(cluster, job, {state.producer_id for _, state in before})
+        try:
+            outcomes = _outcomes(cluster, job, {state.producer_id for _, state in before})
+        except ClusterError as error:  # no reason to stop yet, since they may all be live
+            raise Trouble(str(error)) from None
         after, _ = _open(cluster, topics)
         hanging = [pair for pair in sorted(before & after) if pair[1].producer_id in outcomes]
         for place, state in hanging:
@@ -63,8 +66,8 @@ def _open(cluster: Cluster, topics: Sequence[str]) -> tuple[Open, str]:
             places = [TopicPartition(topic, index) for index in range(cluster.partitions(topic))]
             with translated():
                 described = cluster.admin.describe_producers(places)
-        except ClusterError:
-            refusal = f"{topic} may not be read"
+        except ClusterError as error:
+            refusal = f"{topic}: {error}"
             continue
         found |= {
             (place, state)
