@@ -100,7 +100,7 @@ def settings(*pairs):
     return [part for pair in pairs for part in ("--set", pair)]
 
 
-def joining(first, folder, *pairs):
+def joining(first, folder, *pairs, listeners=()):
     """A broker with no controller, as node 2 of the cluster of the broker `first`."""
     (folder / "data").mkdir(parents=True)
     cluster = re.search("cluster.id=.*", (first.folder / "data/meta.properties").read_text())[0]
@@ -108,8 +108,9 @@ def joining(first, folder, *pairs):
     config = (first.folder / "server.properties").read_text()
     voters = re.search("controller.quorum.voters=.*", config)[0]
     port = free_port()
-    own = ["node.id=2", "process.roles=broker", voters, f"listeners=PLAINTEXT://127.0.0.1:{port}"]
-    return Broker(folder, *settings(*own, *pairs), port=port)
+    served = ",".join([f"PLAINTEXT://127.0.0.1:{port}", *listeners])
+    own = ["node.id=2", "process.roles=broker", voters, f"listeners={served}"]
+    return Broker(folder, *settings(*own, f"advertised.listeners={served}", *pairs), port=port)
 
 
 def record(row, **more):

@@ -12,14 +12,28 @@ import pytest
 from confluent_kafka import admin
 
 from tests.commands import COMMAND, Background, until
-from tests.kafka.rig import VERSION, App, Broker, joining, record, settings
+from tests.kafka.rig import VERSION, App, Broker, free_port, joining, record, settings
 from tests.kafka.test_faults import SETTINGS, faulty, verify
+from tests.kafka.test_security import SECURITY, allow
 from tests.oracle import correlated
 
 ROWS = correlated(300, 6)
 SKIPS_MARKERS = not VERSION or tuple(map(int, VERSION[1].split("."))) >= (4, 3)
 PATIENT = "-X", "transaction.timeout.ms=300000"
+OFFSETS = "__consumer_offsets"
 KEPT = {"retention.ms": "-1"}
+# The plain listener lets in a super user. The other is for a user with rights of its own.
+CLUSTER = [
+    "offsets.topic.num.partitions=2",
+    "listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,USERS:SASL_PLAINTEXT",
+    "sasl.enabled.mechanisms=PLAIN",
+    "listener.name.users.plain.sasl.jaas.config="
+    f'{SECURITY}.plain.PlainLoginModule required user_pca="of-the-test";',
+    "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+    "super.users=User:ANONYMOUS",
+]
+LOGIN = ["-Xsecurity.protocol=SASL_PLAINTEXT", "-Xsasl.mechanism=PLAIN"]
+LOGIN += ["-Xsasl.username=pca", "-Xsasl.password=of-the-test"]
 
 
 def place(broker, topic, nodes, config):
@@ -51,12 +65,13 @@ def caught(kafka_classpath, tmp_path_factory):
         started.append(Background([*command, *arguments], log, **options))
         return started[-1]
 
-    two = "offsets.topic.num.partitions=2"
-    with Broker(folder / "1", *settings(two)) as first:
+    doors = [f"127.0.0.1:{free_port()}" for _ in range(2)]
+    with Broker(folder / "1", "--listener", f"USERS://{doors[0]}", *settings(*CLUSTER)) as first:
+        first.for_users = doors[0]
         first.producer(**{"transactional.id": "first"}).init_transactions()
-        with joining(first, folder / "2", two) as second:
+        with joining(first, folder / "2", *CLUSTER, listeners=[f"USERS://{doors[1]}"]) as second:
             try:
-                place(first, "__consumer_offsets", [1, 2], {"cleanup.policy": "compact"})
+                place(first, OFFSETS, [1, 2], {"cleanup.policy": "compact"})
                 yield catch(first, second, spawn)
             finally:
                 for process in started:
@@ -103,7 +118,7 @@ def catch(first, second, spawn):
 
 @pytest.mark.parametrize(
     ("name", "outcome"),
-    [("outputs", "committed"), ("offsets", "committed"), ("aborted", "aborted")],
+    [("offsets", "committed"), ("aborted", "aborted")],
 )
 def test_a_hanging_transaction_is_ended_the_way_that_it_went(caught, name, outcome, tmp_path):
     app = getattr(caught, name)
@@ -111,6 +126,18 @@ def test_a_hanging_transaction_is_ended_the_way_that_it_went(caught, name, outco
     assert (f"it was {outcome}, and is now ended so" in said) == SKIPS_MARKERS
     assert ("of __consumer_offsets" in said) == (SKIPS_MARKERS and name == "offsets")
     verify(app, ROWS[:200], tmp_path)
+
+
+@pytest.mark.skipif(not SKIPS_MARKERS, reason="this Kafka skips no marker")
+def test_a_worker_without_the_right_to_end_one_stops_until_it_is_granted(caught, tmp_path):
+    app = caught.outputs
+    app.url = lambda topic: f"kafka://{app.broker.for_users}/{topic}"
+    allow(app)
+    allow(app, [("topic", topic, "literal", ["read"]) for topic in (app.sink, OFFSETS)])
+    assert "may alter the cluster" in app.drain(*SETTINGS, *LOGIN, status=1).stderr
+    allow(app, [("broker", "kafka-cluster", "literal", ["alter"])])
+    assert "it was committed, and is now ended so" in app.drain(*SETTINGS, *LOGIN).stderr
+    verify(app, ROWS[:200], tmp_path, *LOGIN)
 
 
 def test_an_abort_does_not_undo_the_commit_before_it(caught, tmp_path):
