@@ -3,7 +3,7 @@
 import click
 
 from streampca.cli.options import with_settings
-from streampca.cli.summary import describe, json_option
+from streampca.cli.summary import describe_lanes, json_option
 from streampca.core.errors import SettingError
 from streampca.pipeline.settings import Settings
 
@@ -34,20 +34,16 @@ def command(
         raise SettingError("--color needs --report")
     if as_json and scores == "-":
         raise SettingError("--json and --scores - cannot share standard output")
-    from streampca.cli.fitting import Fitting
+    from streampca.cli.fitting import Fitting, passed_over
 
     with Fitting(files, settings, scores, report, color) as fitting:
-        pca, selection, stats = fitting.run()
-    counts = {"holes": stats.holes, "rejected": stats.outcomes["rejected"]}
+        driver = fitting.run()
+    counts = {"holes": driver.stats.holes, "rejected": driver.stats.outcomes["rejected"]}
     if scores == "-":
         return
-    describe(
-        pca.basis,
-        selection.names,
-        pca.arguments(),
-        as_json,
-        passed_over=selection.passed_over,
-        **counts,
+    lanes = list(driver.engine.lanes.values())
+    describe_lanes(
+        lanes, bool(driver.only_lane), as_json, passed_over=passed_over(driver), **counts
     )
     if not as_json:
         click.echo(f"\n{counts['holes']:,} missing values, {counts['rejected']:,} rejected rows")

@@ -3,19 +3,23 @@
 import logging
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 from streampca.cli import jobs
 from streampca.core import storage
-from streampca.core.errors import DataError
-from streampca.core.estimator import StreamingPCA
+from streampca.core.errors import DataError, SettingError
+from streampca.core.model import Model
 from streampca.files import sinks, sources
-from streampca.monitor.limits import Sample
-from streampca.monitor.monitor import Monitor
-from streampca.pipeline import models, step
-from streampca.pipeline.selection import Selection
+from streampca.pipeline import stored
+from streampca.pipeline.announce import brief
+from streampca.pipeline.batch import Batch
+from streampca.pipeline.blueprint import Blueprint
+from streampca.pipeline.driver import Driver
+from streampca.pipeline.lane import FittingLane
+from streampca.pipeline.outputs import Sink
 from streampca.pipeline.settings import Settings
 from streampca.pipeline.stats import Stats
 
@@ -23,6 +27,8 @@ log = logging.getLogger("streampca")
 
 
 class Fitting(ExitStack):
+    """Holds the driver of the first pass, and the files that are open for the second."""
+
     def __init__(
         self,
         paths: Sequence[str],
@@ -33,36 +39,39 @@ class Fitting(ExitStack):
     ) -> None:
         super().__init__()
         jobs.check_files([*paths, scores or ""])
-        rejects = sinks.rejects_path(scores, settings.rejects)
-        sinks.check_outputs(paths, [scores, report, settings.save, rejects])
-        self.paths, self.settings = paths, settings
-        self.scores, self.report, self.color = scores, report, color
+        self.rejects = sinks.rejects_path(scores, settings.rejects)
+        sinks.check_outputs(paths, [scores, report, settings.save, self.rejects])
+        self.paths = paths
+        self.settings = settings
+        self.scores = scores
+        self.report = report
+        self.color = color
         self.title = ", ".join(
             "standard input" if path == "-" else Path(path).name for path in paths[:3]
         )
-        self.monitor, self.stats = models.new_monitor(settings), Stats()
-        self.selection = models.selection_for(settings, self.monitor)
-        self.selection.color = color
+        blueprint = Blueprint.of(settings)
+        self.driver = Driver(blueprint, blueprint.selection(color=color), Stats(), FittingLane)
         self.stop = jobs.abort_on_signal()
 
-    def run(self) -> tuple[StreamingPCA, Selection, Stats]:
+    def run(self) -> Driver:
         twice = self.scores or self.report
         # Opened first, so that a mistake in the output's name shows before the work.
         outputs = []
         if self.scores:
-            outputs.append(self.enter_context(sinks.open_sink(self.scores, self.selection)))
+            outputs.append(self.enter_context(sinks.open_sink(self.scores, self.settings)))
         if twice:
             self.paths = [
                 self._spooled(path) if sinks.is_stream(path) else path for path in self.paths
             ]
-        sample = self._learn()
+        self._learn()
         if twice or self.settings.save:
-            self.monitor.settle(sample)
+            for lane in self.driver.engine.lanes.values():
+                lane.stream.end_fit()
         if self.settings.save:
-            self.monitor.save(self.settings.save)
+            storage.save(self.driver.state(), self.settings.save)
         if twice:
             self._score(outputs)
-        return self.monitor.pca, self.selection, self.stats
+        return self.driver
 
     def _spooled(self, path: str) -> str:
         """A pipe can be read only once."""
@@ -71,48 +80,67 @@ class Fitting(ExitStack):
             shutil.copyfileobj(pipe, file)
         return str(spool)
 
-    def _learn(self) -> Sample:
-        pca, sample = self.monitor.pca, None
-        with jobs.progress("learning", self.paths) as advance:
-            batches = sources.read(self.paths, self.selection, self.stop, advance)
-            counted = jobs.read(batches, self.scores, self.monitor, self.selection, self.stats)
-            for batch in filter(len, counted):
-                self.selection.require(self.color, "--color")
-                pca.partial_fit(batch.rows)
-                sample = sample or Sample(pca.n_features_in_)
-                sample.add(batch.rows)
-        if not sample:
+    def _learn(self) -> None:
+        driver = self.driver
+        with (
+            jobs.progress("learning", self.paths) as advance,
+            sinks.Rejects(self.rejects) as rejects,
+        ):
+            batches = sources.read(self.paths, driver.selection, self.stop, advance)
+            driver.run(self._checked(batches), [rejects])
+        if not self._rows():
             raise DataError(f"{self.title}: there are no rows")
-        return sample
 
-    def _score(self, outputs: list[step.Sink]) -> None:
-        pca, report = self.monitor.pca, None
-        if self.report:
+    def _checked(self, batches: Iterable[Batch | None]) -> Iterator[Batch | None]:
+        """Refuses a report that could not be made, before the work."""
+        for batch in batches:
+            if batch:
+                self.driver.selection.require(self.color, "--color")
+                if self.report and batch.keys:
+                    raise SettingError("--report describes one model, and this input has keys")
+            yield batch
+
+    def _rows(self) -> int:
+        return sum(lane.model.n_samples for lane in self.driver.engine.lanes.values())
+
+    def _score(self, outputs: list[Sink]) -> None:
+        report = None
+        lane = self.driver.only_lane
+        if self.report and lane:
             from streampca.observe.report import Report
 
-            outputs.append(report := Report(pca, self.selection, self.color))
-        frozen, stats = Monitor.restore(self.monitor.state(), learn="none"), Stats()
+            report = Report(lane.model, self.color)
+            outputs.append(report)
+        saved = storage.typed(self.driver.state(), stored.File)
+        frozen = Blueprint.saved(saved, replace(self.settings, learn="none"))
+        driver = Driver(frozen, self.driver.selection, Stats())
         level = log.level
         log.setLevel(logging.ERROR)  # all was said on the first pass
         try:
             with jobs.progress("scoring", self.paths) as advance:
-                batches = sources.read(self.paths, self.selection, self.stop, advance)
-                step.pump(filter(None, batches), frozen, outputs, stats)
+                driver.run(sources.read(self.paths, driver.selection, self.stop, advance), outputs)
         finally:
             log.setLevel(level)
-        if frozen.tally.rows != pca.n_samples_seen_:
+        if sum(driver.stats.outcomes.values()) != sum(self.driver.stats.outcomes.values()):
             raise DataError("the input changed between the two passes over it")
         if report and self.report:
             with storage.atomic(self.report) as file:
-                report.save(file, self.title, self._facts())
+                report.save(file, self.title, self._facts(report.model))
 
-    def _facts(self) -> list[tuple[str, str, str]]:
-        pca, passed = self.monitor.pca, self.selection.passed_over
-        scaling = "standardized" if pca.options.standardize else "not standardized"
-        holes, share = self.stats.holes, pca.explained_variance_ratio_.sum()
+    def _facts(self, model: Model) -> list[tuple[str, str, str]]:
+        stats = self.driver.stats
+        passed = passed_over(self.driver)
+        scaling = "standardized" if model.options.standardize else "not standardized"
+        ratios = model.learner.basis().variance_ratios
         return [
-            ("Rows", f"{pca.n_samples_seen_:,}", f"{self.stats.outcomes['rejected']:,} rejected"),
-            ("Features", f"{pca.n_features_in_:,}", f"{scaling}; {holes:,} missing values"),
-            ("Passed over", f"{len(passed):,}", models.brief(list(passed), 7)),
-            ("Components", f"{pca.n_components_}", f"explain {share:.1%}"),
+            ("Rows", f"{model.n_samples:,}", f"{stats.outcomes['rejected']:,} rejected"),
+            ("Features", f"{len(model.names):,}", f"{scaling}; {stats.holes:,} missing values"),
+            ("Passed over", f"{len(passed):,}", brief(list(passed), 7)),
+            ("Components", f"{len(ratios)}", f"explain {ratios.sum():.1%}"),
         ]
+
+
+def passed_over(driver: Driver) -> dict[str, str]:
+    """The fields that never became features, each with the reason."""
+    joined = {name for lane in driver.engine.lanes.values() for name in lane.model.names}
+    return {n: why for n, why in driver.selection.schema.passed_over.items() if n not in joined}

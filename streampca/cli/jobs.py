@@ -1,4 +1,4 @@
-"""What the commands share when they run: the model, the source, the sinks and stopping."""
+"""What the commands share when they run: the source, the sinks and stopping."""
 
 import logging
 import signal
@@ -6,18 +6,15 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from functools import partial
 
 import click
 
-from streampca.core import storage
-from streampca.core.errors import DataError, SettingError
-from streampca.files import npy, sinks, sources
+from streampca.core.errors import SettingError
+from streampca.files import sinks, sources
 from streampca.files.saving import saving
-from streampca.monitor.monitor import Monitor
-from streampca.pipeline import models, step
 from streampca.pipeline.batch import Batch
-from streampca.pipeline.reasons import Reasons
+from streampca.pipeline.driver import Driver
+from streampca.pipeline.outputs import Sink
 from streampca.pipeline.selection import Selection
 from streampca.pipeline.settings import Settings
 from streampca.pipeline.stats import Stats
@@ -32,19 +29,6 @@ def is_kafka(place: str) -> bool:
 def check_files(places: Iterable[str]) -> None:
     if any(map(is_kafka, places)):
         raise SettingError("this command is for files: Kafka topics are for streampca run")
-
-
-def monitor_for(settings: Settings) -> Monitor:
-    if not settings.model:
-        return models.new_monitor(settings)
-    monitor = storage.load(settings.model, partial(models.saved_monitor, settings))
-    models.check_against_saved(settings, monitor)
-    if monitor.policy.limits == "calibrated" and not monitor.baseline.limit.recent:
-        rows = monitor.policy.block_rows
-        log.info(
-            f"the model has no limit for these settings: a textbook one serves for {rows:,} rows"
-        )
-    return monitor
 
 
 def _on_hangup(handler: Callable[[int, object], None]) -> None:
@@ -92,33 +76,12 @@ def progress(label: str, paths: Sequence[str]) -> Iterator[Callable[[float], Non
         yield advance
 
 
-def open_sink(place: str, selection: Selection, growing: bool) -> AbstractContextManager[step.Sink]:
+def open_sink(place: str, settings: Settings, growing: bool) -> AbstractContextManager[Sink]:
     if not is_kafka(place):
-        return (sinks.open_growing_sink if growing else sinks.open_sink)(place, selection)
+        return (sinks.open_growing_sink if growing else sinks.open_sink)(place, settings)
     from streampca.kafka import address, plain
 
-    return plain.open_sink(address.Address.parse(place), selection)
-
-
-def read(
-    batches: Iterable[Batch | None],
-    output: str | None,
-    monitor: Monitor,
-    selection: Selection,
-    stats: Stats,
-) -> Iterator[Batch]:
-    """Starts the model, sets rejects aside and keeps count."""
-    file = None if is_kafka(output or "") else output
-    rejects = sinks.rejects_path(file, selection.settings.rejects)
-    reasons = Reasons()
-    for batch in sinks.setting_aside(step.started(batches, monitor, selection, stats), rejects):
-        if not stats.outcomes["emitted"]:
-            reasons.add(batch.rejects)
-        yield batch
-    # Input of which nothing at all could be used is an error, not an empty result.
-    if stats.outcomes["rejected"] and not stats.outcomes["emitted"]:
-        cause = "" if selection.names else f"{selection.no_features()}, and "
-        raise DataError(f"{cause}every record was rejected: {reasons}")
+    return plain.open_sink(address.Address.parse(place), settings)
 
 
 @contextmanager
@@ -136,39 +99,14 @@ def open_source(
 
 
 def stream(
-    paths: Sequence[str],
-    sink: str,
-    monitor: Monitor,
-    settings: Settings,
-    stats: Stats,
-    stop: threading.Event,
-    growing: bool = False,
+    paths: Sequence[str], sink: str, driver: Driver, stop: threading.Event, growing: bool = False
 ) -> None:
     """From the source to the sink, in this process. A `growing` output is written in place."""
-    selection = models.selection_for(settings, monitor)
-    stats.follow(monitor)
+    settings = driver.blueprint.settings
+    rejected = sinks.rejects_path(None if is_kafka(sink) else sink, settings.rejects)
     with (
-        open_source(paths, sink, selection, stats, stop) as batches,
-        open_sink(sink, selection, growing) as opened,
+        open_source(paths, sink, driver.selection, driver.stats, stop) as batches,
+        open_sink(sink, settings, growing) as opened,
+        sinks.Rejects(rejected) as rejects,
     ):
-        saved = saving(batches, monitor, settings.save)
-        step.pump(read(saved, sink, monitor, selection, stats), monitor, [opened], stats)
-
-
-def project(
-    paths: Sequence[str],
-    sink: str,
-    monitor: Monitor,
-    settings: Settings,
-    stats: Stats,
-    stop: threading.Event,
-) -> None:
-    """As `stream` with a frozen model, to `.npy`. That holds no figures, which cost d x d a row."""
-    selection, pca = models.selection_for(settings, monitor), monitor.pca
-    with (
-        open_source(paths, sink, selection, stats, stop) as batches,
-        sinks.open_file(sink, "npy") as file,
-        npy.Writer(file) as writer,
-    ):
-        for batch in filter(len, read(batches, sink, monitor, selection, stats)):
-            writer.append(pca.basis.project(pca.embed(batch.rows.astype(float, copy=False))))
+        driver.run(saving(batches, driver, settings.save), [rejects, opened])

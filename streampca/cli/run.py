@@ -8,7 +8,7 @@ from contextlib import ExitStack
 import click
 
 from streampca.cli.options import with_settings
-from streampca.core.errors import DataError, SettingError
+from streampca.core.errors import SettingError
 from streampca.pipeline.settings import Settings
 
 log = logging.getLogger("streampca")
@@ -29,10 +29,14 @@ def command(source: str, sink: str, settings: Settings) -> None:
       streampca run kafka://localhost:9092/sensors kafka://localhost:9092/scores --port 8000
     """
     from streampca.cli import jobs
+    from streampca.core import storage
     from streampca.files.sinks import check_outputs, rejects_path
+    from streampca.pipeline.blueprint import Blueprint
+    from streampca.pipeline.driver import Driver
     from streampca.pipeline.stats import Stats
 
-    stop, monitor = jobs.stop_on_signal(), jobs.monitor_for(settings)
+    stop = jobs.stop_on_signal()
+    blueprint = Blueprint.of(settings)
     inputs = [] if jobs.is_kafka(source) else [source]
     output = None if jobs.is_kafka(sink) else sink
     outputs = [output, rejects_path(output, settings.rejects)]
@@ -48,22 +52,24 @@ def command(source: str, sink: str, settings: Settings) -> None:
         if not inputs and not output:
             from streampca.kafka.worker import run_between
 
-            run_between(source, sink, settings, monitor, stats, stop)
-        elif settings.per_key:
-            raise SettingError("--per-key needs a Kafka topic as both the source and the sink")
+            run_between(source, sink, blueprint, stats, stop)
+        elif settings.per_key and inputs:
+            raise SettingError(
+                "--per-key is for a Kafka topic's keys: for a file, give --key"
+            )
         else:
             # Outputs are kept as they come if a second run could not simply make them again.
             growing = bool(settings.save) or not (os.path.isfile(source) or os.path.isdir(source))
+            driver = Driver(blueprint, blueprint.selection(), stats)
             try:
-                jobs.stream([source], sink, monitor, settings, stats, stop, growing)
+                jobs.stream([source], sink, driver, stop, growing)
             except OSError as error:
                 hung_up = error.errno == errno.EIO and stop.is_set()  # the terminal has gone
                 if not (settings.save and (hung_up or isinstance(error, BrokenPipeError))):
                     raise
                 log.warning("the output was closed early")
-            if settings.save and not monitor.pca.n_samples_seen_:
-                raise DataError("no record has been learned, so there is no model to save")
             if settings.save:
-                monitor.refresh().save(settings.save)
+                driver.refresh()
+                storage.save(driver.state(), settings.save)
     saved = f"; the model is in {settings.save}" if settings.save else ""
     log.info(f"{'stopped' if stop.is_set() else 'done'}: {stats.totals()}{saved}")

@@ -12,10 +12,11 @@ import numpy as np
 from river import datasets
 
 from streampca.cli import jobs
-from streampca.cli.summary import describe
+from streampca.cli.summary import describe_model
 from streampca.files.sources import json_lines
 from streampca.observe.server import serve
-from streampca.pipeline import models, step
+from streampca.pipeline.blueprint import Blueprint
+from streampca.pipeline.driver import Driver
 from streampca.pipeline.settings import Settings
 from streampca.pipeline.stats import Stats
 
@@ -58,22 +59,25 @@ def _chunks(faults: list[Fault], paced: bool, stop: threading.Event) -> Iterator
 
 
 def play(settings: Settings) -> None:
-    stop, monitor = jobs.stop_on_signal(), models.new_monitor(settings)
-    selection = models.selection_for(settings, monitor)
-    stats, faults = Stats("demo", NOTE), list[Fault]()
-    stats.follow(monitor)
+    stop = jobs.stop_on_signal()
+    blueprint = Blueprint.of(settings)
+    driver = Driver(blueprint, blueprint.selection(), Stats("demo", NOTE))
+    faults: list[Fault] = []
     click.echo(NOTE.replace(". ", ".\n") + "\n")
-    with serve(stats, settings.host, settings.port or 0) as url:
-        batches = json_lines(_chunks(faults, settings.port is not None, stop), selection)
-        step.pump(jobs.read(batches, None, monitor, selection, stats), monitor, [], stats)
+    with serve(driver.stats, settings.host, settings.port or 0) as url:
+        chunks = _chunks(faults, settings.port is not None, stop)
+        driver.run(json_lines(chunks, driver.selection), [])
         with build_opener(ProxyHandler({})).open(f"{url}/metrics") as answer:
             metrics = answer.read().decode().splitlines()
     click.echo()
-    describe(monitor.refresh().pca.basis, selection.names, monitor.pca.arguments(), as_json=False)
+    driver.refresh()
+    (lane,) = driver.engine.lanes.values()
+    describe_model(lane.model, as_json=False)
     click.echo("\nInjected faults")
     for fault in faults[-10:]:
         end = fault.start + FAULT_ROWS
-        during = [e for e in monitor.episodes_ if e.start < end and e.last >= fault.start]
+        episodes = lane.stream.tracker.episodes.recent
+        during = [e for e in episodes if e.start < end and e.last >= fault.start]
         verdict = "missed"
         if during:
             verdict = f"{during[0].alarms} alarms, blamed on {during[0].features[0]}"

@@ -26,11 +26,17 @@ def command(files: tuple[str, ...], output: str, settings: Settings) -> None:
         raise SettingError("transform needs --model")
     from streampca.cli import jobs
     from streampca.files.sinks import check_outputs, output_format, rejects_path
+    from streampca.pipeline.blueprint import Blueprint
+    from streampca.pipeline.driver import Driver
+    from streampca.pipeline.lane import Lane, ProjectingLane
     from streampca.pipeline.stats import Stats
 
-    settings, stats = replace(settings, learn="none"), Stats()
+    settings = replace(settings, learn="none")
+    stats = Stats()
     jobs.check_files([*files, output])
     check_outputs([*files, settings.model], [output, rejects_path(output, settings.rejects)])
-    job = jobs.project if output_format(output, settings) == "npy" else jobs.stream
-    job(files, output, jobs.monitor_for(settings), settings, stats, jobs.abort_on_signal())
+    blueprint = Blueprint.of(settings)
+    kind = ProjectingLane if output_format(output, settings) == "npy" else Lane
+    driver = Driver(blueprint, blueprint.selection(), stats, kind)
+    jobs.stream(files, output, driver, jobs.abort_on_signal())
     logging.getLogger("streampca").info(f"done: {stats.totals()}")

@@ -20,7 +20,8 @@ from streampca.files.lines import LongLine
 from streampca.files.numbers import looks_numeric
 from streampca.files.tables import Table
 from streampca.pipeline.batch import Batch, Problems
-from streampca.pipeline.selection import SAMPLE_RECORDS, Selection
+from streampca.pipeline.gather import SAMPLE_RECORDS
+from streampca.pipeline.selection import Selection
 
 log = logging.getLogger("streampca")
 
@@ -60,7 +61,7 @@ def read(
             continue
         if isinstance(chunk, LongLine):
             lines_before = (parser.line if parser else 0) + waiting.count(b"\n")
-            yield chunk.rejected(lines_before + 1, len(selection.names))
+            yield chunk.rejected(lines_before + 1, selection.schema)
             if parser and not waiting:
                 parser.line += 1
                 continue
@@ -119,7 +120,8 @@ class _Parser:
             return b"\n".join(lines()[starts[row] : starts[row + 1]]).removesuffix(b"\r")
 
         batch = self.table.batch(frame, problems, record)
-        batch.rejects = [r._replace(place=self.line + starts[r.place] + 1) for r in batch.rejects]
+        firsts = np.arange(frame.height) if regular else np.array(starts[:-1], np.intp)
+        batch = batch.located(positions=self.line + firsts + 1, unit="line")
         self.line += starts[-1]
         return batch, b"" if regular else b"\n".join(lines()[starts[-1] :])
 

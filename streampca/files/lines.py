@@ -19,14 +19,16 @@ from typing import IO, Any
 import numpy as np
 
 from streampca.core.errors import DataError, SettingError
-from streampca.pipeline.batch import Batch, Reject
-from streampca.pipeline.selection import GATHER_SECONDS, SAMPLE_RECORDS
+from streampca.pipeline.batch import Batch, Inputs, Reject
+from streampca.pipeline.carried import RecordFields
+from streampca.pipeline.gather import Gathering
+from streampca.pipeline.schema import Schema
 
 CHUNK_BYTES = 2**22
 MAX_LINE_BYTES = 2**26
 KEPT_BYTES = 1000  # of a line that is longer than that
 IDLE_SECONDS = 0.2
-GATHER_LINES = SAMPLE_RECORDS + 100  # with room for a title and a header
+HEAD_LINES = 100  # room for a title and a header, above the first records
 
 
 def _unzip(file: IO[bytes]) -> IO[bytes]:
@@ -56,9 +58,10 @@ DAMAGED = (EOFError, OSError, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
 class LongLine(bytes):
     """A chunk that stands for one line over the limit, and holds only its start."""
 
-    def rejected(self, line: int, width: int) -> Batch:
+    def rejected(self, line: int, schema: Schema) -> Batch:
         reason = f"the line is longer than the limit of {MAX_LINE_BYTES >> 20} MiB"
-        return Batch(np.empty((0, width)), None, rejects=[Reject(line, reason, bytes(self))])
+        inputs = Inputs(schema, RecordFields(1), lambda _: bytes(self), np.array([line]), "line")
+        return Batch(np.empty((0, 0)), (), inputs, np.arange(0), rejects=(Reject(0, reason),))
 
 
 class Lines:
@@ -108,11 +111,11 @@ class Lines:
 
     def _gather(self) -> Iterator[bytes]:
         """The first block, and then each later one. An empty one means idle."""
-        head, deadline = b"", None
+        head = b""
+        gathering = Gathering(time.monotonic)
         while not (self._ended or self.stop.is_set()) and len(head) < MAX_LINE_BYTES:
             head += self._take(IDLE_SECONDS)
-            deadline = deadline or (time.monotonic() + GATHER_SECONDS if head else None)
-            if head.count(b"\n") >= GATHER_LINES or (deadline and time.monotonic() > deadline):
+            if gathering.is_over(max(head.count(b"\n") - HEAD_LINES, bool(head))):
                 break
             yield b""
         yield head

@@ -10,25 +10,27 @@ import numpy as np
 
 from streampca.core.errors import DataError
 from streampca.core.rows import Array, spans
-from streampca.monitor.watch import Scores
-from streampca.pipeline.batch import Batch, screened
+from streampca.pipeline.batch import Batch
+from streampca.pipeline.carried import RecordFields
 from streampca.pipeline.census import of_vector
-from streampca.pipeline.selection import SAMPLE_RECORDS, Selection, unnamed
+from streampca.pipeline.gather import SAMPLE_RECORDS
+from streampca.pipeline.outputs import Outputs
+from streampca.pipeline.screen import screened
+from streampca.pipeline.selection import Selection, unnamed
 
 BATCH_VALUES = 2**20
 
 
 def read(path: str, selection: Selection, advance: Callable[[float], None]) -> Iterator[Batch]:
     count, width = _mapped(path).shape
-    columns = _columns(width, selection)
+    columns = _columns(count, width, selection)
     for span in spans(count, max(BATCH_VALUES // max(width, 1), SAMPLE_RECORDS)):
         part = _mapped(path)[span]  # mapped anew, so that the pages already read are let go
         rows = part[:, columns]
         rows = rows.astype(np.float32 if rows.dtype == np.float32 else np.float64, copy=False)
-        batch = screened(rows, None, {}, selection, partial(_record, part))
-        batch.number_from(span.start + 1)
+        batch = screened(rows, RecordFields(len(rows)), {}, selection, partial(_record, part))
         advance(span.stop / count)
-        yield batch
+        yield batch.numbered(span.start + 1, "record")
 
 
 def _mapped(path: str) -> Array:
@@ -41,13 +43,13 @@ def _mapped(path: str) -> Array:
     return np.asarray(array[:, None] if array.ndim == 1 else array)
 
 
-def _columns(width: int, selection: Selection) -> slice | list[int]:
+def _columns(count: int, width: int, selection: Selection) -> slice | list[int]:
     """Features named x0, x1... are picked out. A model with other names takes all, in order."""
     places = {name: column for column, name in enumerate(unnamed(width))}
     if len(selection.names) != width:
-        selection.settle(of_vector(list(places)))
+        selection.settle(of_vector(list(places)), count)
     names = selection.names
-    if set(names) <= set(places) and names != list(places):
+    if set(names) <= set(places) and names != tuple(places):
         return [places[name] for name in names]
     if len(names) != width:
         raise DataError(f"it has {width} columns and the model has {len(names)} features")
@@ -65,10 +67,8 @@ class Writer:
         self.file, self.shape = file, (0, 0)
         self._header()
 
-    def write(self, batch: Batch, result: Scores) -> None:
-        self.append(result.scores)
-
-    def append(self, scores: Array) -> None:
+    def write(self, outputs: Outputs) -> None:
+        scores = outputs.scores.scores
         self.file.write(np.ascontiguousarray(scores).data)
         self.shape = self.shape[0] + len(scores), scores.shape[1]
         self.file.seek(0)

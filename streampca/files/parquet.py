@@ -17,7 +17,8 @@ from streampca.core.errors import DataError
 from streampca.files.ahead import ahead
 from streampca.files.tables import Table
 from streampca.pipeline.batch import Batch, Problems
-from streampca.pipeline.selection import SAMPLE_RECORDS, Selection
+from streampca.pipeline.gather import SAMPLE_RECORDS
+from streampca.pipeline.selection import Selection
 
 BATCH_VALUES = 2**20
 
@@ -53,7 +54,7 @@ def read(path: str, selection: Selection, advance: Callable[[float], None]) -> I
                     if not table or (done == start and frame.columns != table.columns):
                         table = Table(frame, selection)
                     batch = table.batch(frame, problems, partial(_record, source))
-                    batch.number_from(done + 1)
+                    batch = batch.numbered(done + 1, "record")
                     done += frame.height
                     advance((index + (done - start) / file.metadata.num_rows) / len(paths))
                     yield batch

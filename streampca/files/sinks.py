@@ -14,18 +14,15 @@ from functools import cache
 from pathlib import Path
 from typing import IO, Any
 
-from streampca.core.errors import SettingError
-from streampca.core.learner import widened
+from streampca.core.errors import DataError, SettingError
+from streampca.core.rows import widened
 from streampca.core.storage import atomic, writing
 from streampca.files import npy
 from streampca.files.lines import UNPACKERS
 from streampca.files.sources import format_of
-from streampca.monitor.watch import Scores
 from streampca.pipeline import encode
-from streampca.pipeline.batch import Batch
-from streampca.pipeline.selection import Selection
+from streampca.pipeline.outputs import Outputs, Sink
 from streampca.pipeline.settings import Settings
-from streampca.pipeline.step import Sink
 
 log = logging.getLogger("streampca")
 
@@ -55,29 +52,42 @@ def check_outputs(inputs: Iterable[str | None], outputs: Iterable[str | None]) -
 
 
 class _JsonLines:
-    def __init__(self, file: IO[bytes], selection: Selection) -> None:
-        self.file, self.selection = file, selection
+    def __init__(self, file: IO[bytes]) -> None:
+        self.file = file
 
-    def write(self, batch: Batch, result: Scores) -> None:
-        self.file.write(encode.json_lines(batch, result, self.selection.names))
-        self.file.flush()
+    def write(self, outputs: Outputs) -> None:
+        if len(outputs):
+            self.file.write(encode.json_lines(outputs))
+            self.file.flush()
 
 
 class _OneWidth:
-    """For a table, whose columns are fixed: a warm-up's scores wait for its end, which fixes k."""
+    """For a table, whose columns are fixed: a warm-up's scores wait for its end, which fixes k.
+
+    In a fleet a later key may have more scores, so the table has room for as many as it may.
+    """
 
     def __init__(self, sink: Sink) -> None:
-        self.sink, self.k, self.waiting = sink, 0, list[tuple[Batch, Scores]]()
+        self.sink = sink
+        self.k = 0
+        self.waiting: list[Outputs] = []
 
-    def write(self, batch: Batch, result: Scores) -> None:
-        self.waiting.append((batch, result))
-        if not result.warming_up[-1]:
-            self.drain()
+    def write(self, outputs: Outputs) -> None:
+        if len(outputs):
+            self.waiting.append(outputs)
+            if self.k or not outputs.scores.warming_up[-1]:
+                self.drain()
 
     def drain(self) -> None:
-        self.k = self.k or max((result.scores.shape[1] for _, result in self.waiting), default=0)
-        for batch, result in self.waiting:
-            self.sink.write(batch, replace(result, scores=widened(result.scores, self.k)))
+        self.k = self.k or max((outputs.most_scores for outputs in self.waiting), default=0)
+        for outputs in self.waiting:
+            if outputs.scores.scores.shape[1] > self.k:
+                raise DataError(
+                    f"a key has more scores than the table's {self.k}: give a count as -k, or "
+                    "write JSON lines"
+                )
+            scores = replace(outputs.scores, scores=widened(outputs.scores.scores, self.k))
+            self.sink.write(replace(outputs, scores=scores))
         self.waiting = []
 
 
@@ -106,13 +116,13 @@ def open_file(path: str, kind: str, in_place: bool = False) -> Iterator[IO[bytes
 
 
 @contextmanager
-def open_sink(path: str, selection: Selection, in_place: bool = False) -> Iterator[Sink]:
-    kind = output_format(path, selection.settings)
+def open_sink(path: str, settings: Settings, in_place: bool = False) -> Iterator[Sink]:
+    kind = output_format(path, settings)
     with open_file(path, kind, in_place) as file:
         if kind == "jsonl":
-            yield _JsonLines(file, selection)
+            yield _JsonLines(file)
             return
-        with _writer(file, kind, selection) as writer:
+        with _writer(file, kind) as writer:
             yield (sink := _OneWidth(writer))
             sink.drain()
 
@@ -123,28 +133,29 @@ class _Deferred:
     def __init__(self, opener: Callable[[], Sink]) -> None:
         self.opened = cache(opener)
 
-    def write(self, batch: Batch, result: Scores) -> None:
-        self.opened().write(batch, result)
+    def write(self, outputs: Outputs) -> None:
+        if len(outputs):
+            self.opened().write(outputs)
 
 
 @contextmanager
-def open_growing_sink(path: str, selection: Selection) -> Iterator[Sink]:
+def open_growing_sink(path: str, settings: Settings) -> Iterator[Sink]:
     """A sink whose outputs outlive a killed run. An older file stays until the first of them."""
-    kind = output_format(path, selection.settings)
+    kind = output_format(path, settings)
     _check_name(path, kind)
     in_place = kind != "parquet"  # which cannot be read until its footer is written
     with ExitStack() as stack:
-        sink = _Deferred(lambda: stack.enter_context(open_sink(path, selection, in_place)))
+        sink = _Deferred(lambda: stack.enter_context(open_sink(path, settings, in_place)))
         yield sink
         sink.opened()  # a run without outputs leaves an empty file
 
 
-def _writer(file: IO[bytes], kind: str, selection: Selection) -> Any:
+def _writer(file: IO[bytes], kind: str) -> Any:
     if kind == "npy":
         return npy.Writer(file)
     from streampca.files.writers import TableWriter  # which loads polars
 
-    return TableWriter(file, kind, selection)
+    return TableWriter(file, kind)
 
 
 def rejects_path(output: str | None, given: str | None) -> str | None:
@@ -152,24 +163,29 @@ def rejects_path(output: str | None, given: str | None) -> str | None:
     return given or (f"{output}.rejected.jsonl" if output and not is_stream(output) else None)
 
 
-def setting_aside(batches: Iterable[Batch], path: str | None) -> Iterator[Batch]:
-    """Passes batches on, and writes their rejects as JSON lines. The file is made for the first.
+class Rejects(ExitStack):
+    """Writes rejects as JSON lines, to a file that is made for the first, or to standard error.
 
     If there is none, an earlier run's file is emptied, as it would be taken for this run's.
     """
-    with ExitStack() as stack:
-        file = None if path else sys.stderr.buffer
-        for batch in batches:
-            if batch.rejects:
-                if file is None:
-                    assert path
-                    file = stack.enter_context(writing(path))
-                    log.warning(
-                        f"rejected records go to {path}; the first: {batch.rejects[0].reason}"
-                    )
-                for reject in batch.rejects:
-                    file.write(encode.reject_line(reject, batch.origin))
-                file.flush()
-            yield batch
-        if file is None and path and os.path.isfile(path):
-            os.truncate(path, 0)
+
+    def __init__(self, path: str | None) -> None:
+        super().__init__()
+        self._path = path
+        self._file: IO[bytes] | None = None if path else sys.stderr.buffer
+        self.push(self._empty_stale_file)
+
+    def write(self, outputs: Outputs) -> None:
+        if not outputs.rejects:
+            return
+        if self._file is None:
+            self._file = self.enter_context(writing(str(self._path)))
+            first = outputs.rejects[0].reason
+            log.warning(f"rejected records go to {self._path}; the first: {first}")
+        for reject in outputs.rejects:
+            self._file.write(encode.reject_line(reject, outputs.inputs))
+        self._file.flush()
+
+    def _empty_stale_file(self, failure: object, *_: object) -> None:
+        if not (failure or self._file) and self._path and os.path.isfile(self._path):
+            os.truncate(self._path, 0)

@@ -13,7 +13,8 @@ from streampca.files.ahead import ahead
 from streampca.files.lines import UNPACKERS, Lines, LongLine
 from streampca.pipeline.batch import Batch
 from streampca.pipeline.decode import RAW, Decoder
-from streampca.pipeline.selection import SAMPLE_RECORDS, Selection
+from streampca.pipeline.gather import SAMPLE_RECORDS
+from streampca.pipeline.selection import Selection
 
 SUFFIXES = {".csv": "csv", ".tsv": "tsv", ".parquet": "parquet", ".pq": "parquet", ".npy": "npy"}
 SUFFIXES |= dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl")
@@ -55,9 +56,7 @@ def read(
         name = "standard input" if path == "-" else path
         try:
             for batch in _read(path, selection, stop, advance):
-                if batch is not None:
-                    batch.origin = name
-                yield batch
+                yield None if batch is None else batch.located(origin=name)
                 if stop.is_set() and sizes[index]:
                     return
         except DataError as error:
@@ -127,7 +126,7 @@ def json_lines(chunks: Iterable[bytes | None], selection: Selection) -> Iterator
             continue
         if isinstance(chunk, LongLine):
             line += 1
-            yield chunk.rejected(line, len(selection.names))
+            yield chunk.rejected(line, selection.schema)
             continue
         values = [value if value.strip() else None for value in chunk.split(b"\n")[:-1]]
         if not line and ONE_DOCUMENT.match(chunk):
@@ -135,7 +134,5 @@ def json_lines(chunks: Iterable[bytes | None], selection: Selection) -> Iterator
         if not (decoder and selection.names):  # until some record has shown its fields
             decoder = Decoder(selection)
             decoder.settle(values[:SAMPLE_RECORDS])
-        batch = decoder.decode(values)
-        batch.number_from(line + 1)
+        yield decoder.decode(values).numbered(line + 1, "line")
         line += len(values)
-        yield batch

@@ -9,9 +9,12 @@ from streampca.core.errors import DataError
 from streampca.core.features import listed
 from streampca.core.rows import Array, refusal
 from streampca.files import numbers
-from streampca.pipeline.batch import Batch, Problems, screened
+from streampca.files.fields import TableFields
+from streampca.pipeline.batch import Batch, Problems
 from streampca.pipeline.census import Census, Field, objections
-from streampca.pipeline.selection import SAMPLE_RECORDS, Selection
+from streampca.pipeline.gather import SAMPLE_RECORDS
+from streampca.pipeline.screen import screened
+from streampca.pipeline.selection import Selection
 
 SAMPLE_CELLS = 200_000
 
@@ -26,7 +29,7 @@ class Table:
         self.columns = first.columns
         rows = min(SAMPLE_RECORDS, max(SAMPLE_CELLS // first.width, 20))
         census = _census(first, rows, selection)
-        self.features = self._match(census, by_position)
+        self.features = self._match(census, first.height, by_position)
         self.units = {n: selection.units[n] for n in self.features if n in selection.units}
         used = set(self.features)
         self.carried = [name for name in first.columns if name not in used]
@@ -35,7 +38,7 @@ class Table:
             _without_units(first[self.features].head(rows), self.units)
         )
 
-    def _match(self, census: Census, by_position: bool) -> list[str]:
+    def _match(self, census: Census, records: int, by_position: bool) -> list[str]:
         selection = self.selection
         if selection.names and by_position and not set(selection.names) <= set(census):
             numeric = [name for name, found in census.items() if found.is_numeric]
@@ -45,10 +48,10 @@ class Table:
                     return names
         if absent := [name for name in selection.names if name not in census]:
             raise DataError(f"it lacks the model's features {listed(absent)}")
-        selection.settle(census)
+        selection.settle(census, records)
         if not selection.names:
             raise selection.no_features()
-        return selection.names
+        return list(selection.names)
 
     def batch(
         self, frame: pl.DataFrame, problems: Problems, record: Callable[[int], bytes]
@@ -61,7 +64,7 @@ class Table:
             rows = features.to_numpy()
         else:
             rows = _floats(features).to_numpy()
-        fields = frame[self.carried] if self.carried else None
+        fields = TableFields(frame[self.carried], frame.height, self.decimal)
         return screened(rows, fields, problems, self.selection, record)
 
     def _from_text(self, features: pl.DataFrame, problems: Problems) -> Array:

@@ -6,20 +6,17 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import IO, Any, Self
 
-import msgspec
 import polars as pl
 
 from streampca.core.errors import DataError
 from streampca.files.numbers import COMMA, POINT
-from streampca.monitor.watch import Scores
-from streampca.pipeline.batch import Batch
-from streampca.pipeline.encode import blamed
-from streampca.pipeline.selection import SAMPLE_RECORDS, Selection
+from streampca.pipeline.carried import as_text
+from streampca.pipeline.outputs import Outputs
+from streampca.pipeline.times import iso
 
 log = logging.getLogger("streampca")
 
 FIGURES = ("model", "t2", "spe", "anomaly", "alarm", "warming_up")
-OTHERS = "other_fields"
 FORMULA = r"^[=+\-@\t\r]"
 
 
@@ -29,66 +26,54 @@ def defused(text: pl.Series) -> pl.Series:
     return text.zip_with(~risky.fill_null(False), "'" + text) if risky.any() else text
 
 
-def _text(value: Any) -> str | None:
-    if value is None or type(value) is str:
-        return value
-    return msgspec.json.encode(value, enc_hook=str).decode()
-
-
 class TableWriter:
     """The columns are fixed by the first rows written."""
 
-    def __init__(self, file: IO[bytes], kind: str, selection: Selection) -> None:
-        self.file, self.kind, self.selection = file, kind, selection
+    def __init__(self, file: IO[bytes], kind: str) -> None:
+        self.file = file
+        self.kind = kind
         self.begun = False
         self.carried: pl.Schema | None = None
         self.dropped: set[str] = set()
         self.parquet: Any = None
 
-    def write(self, batch: Batch, result: Scores) -> None:
-        columns = self._carried(batch)
+    def write(self, outputs: Outputs) -> None:
+        columns = self._carried(outputs)
         taken = {column.name for column in columns}
-        for column in self._outputs(batch, result):
+        for column in self._outputs(outputs):
             name = column.name
             while name in taken:
                 name = f"streampca_{name}"
             columns.append(column.alias(name))
         self._write(pl.DataFrame(columns))
 
-    def _outputs(self, batch: Batch, result: Scores) -> Iterator[pl.Series]:
-        for index, scores in enumerate(result.scores.T):
+    def _outputs(self, outputs: Outputs) -> Iterator[pl.Series]:
+        if outputs.keys:
+            yield pl.Series("key", outputs.keys.values, pl.String).gather(outputs.keys.codes)
+        if outputs.times is not None:
+            yield pl.Series("time", iso(outputs.times))
+        for index, scores in enumerate(outputs.scores.scores.T):
             yield pl.Series(f"pca{index}", scores)
         for name in FIGURES:
-            yield pl.Series(name, getattr(result, name))
-        causes = pl.Series("blame", dtype=pl.String).extend_constant(None, len(batch))
-        blame = blamed(result, self.selection.names)
+            yield pl.Series(name, getattr(outputs.scores, name))
+        causes = pl.Series("blame", dtype=pl.String).extend_constant(None, len(outputs))
+        blame = outputs.blame
         yield causes.scatter(list(blame), list(map(", ".join, blame.values()))) if blame else causes
-        if records := batch.envelopes:
+        if records := outputs.envelopes:
             yield pl.Series("partition", records.partitions)
             yield pl.Series("offset", records.offsets)
 
-    def _carried(self, batch: Batch) -> list[pl.Series]:
-        if isinstance(batch.fields, list):
-            frame = self._from_records(batch.fields)
-        else:
-            frame = pl.DataFrame() if batch.fields is None else batch.fields
+    def _carried(self, outputs: Outputs) -> list[pl.Series]:
+        frame = pl.DataFrame()
+        if outputs.places is not None:
+            frame = outputs.carried.as_table(None if self.carried is None else list(self.carried))
         if self.carried is None:
             self.carried = frame.schema
         if extra := set(frame.columns) - set(self.carried) - self.dropped:
             self.dropped |= extra
             names = ", ".join(sorted(extra))
-            log.warning(f"{batch.origin} has columns that the output has not: {names}")
-        return [_as(frame, name, kind, batch) for name, kind in self.carried.items()]
-
-    def _from_records(self, fields: list[Any]) -> pl.DataFrame:
-        """Records need not agree, so fields become text, and late ones share a last column."""
-        records = [item or {} for item in msgspec.to_builtins(fields)]
-        first = (name for record in records[:SAMPLE_RECORDS] for name in record)
-        names = dict.fromkeys(first if self.carried is None else self.carried)
-        columns = {n: [_text(r.pop(n, None)) for r in records] for n in names if n != OTHERS}
-        if self.carried is None or OTHERS in self.carried or any(records):
-            columns[OTHERS] = [_text(record or None) for record in records]
-        return pl.DataFrame(columns, dict.fromkeys(columns, pl.String))
+            log.warning(f"{outputs.inputs.origin} has columns that the output has not: {names}")
+        return [_as(frame, name, kind, outputs) for name, kind in self.carried.items()]
 
     def _write(self, frame: pl.DataFrame) -> None:
         (self._write_parquet if self.kind == "parquet" else self._write_text)(frame)
@@ -111,7 +96,7 @@ class TableWriter:
         columns = []
         for name, column in zip(defused(pl.Series(frame.columns)), frame, strict=True):
             if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Duration):
-                column = pl.Series([_text(value) for value in column.to_list()], dtype=pl.String)
+                column = pl.Series([as_text(value) for value in column.to_list()], dtype=pl.String)
             if column.dtype in (pl.String, pl.Categorical, pl.Enum):
                 column = defused(column.cast(pl.String))
             columns.append(column.alias(name))
@@ -129,10 +114,10 @@ class TableWriter:
             self.parquet.close()
 
 
-def _as(frame: pl.DataFrame, name: str, kind: pl.DataType, batch: Batch) -> pl.Series:
+def _as(frame: pl.DataFrame, name: str, kind: pl.DataType, outputs: Outputs) -> pl.Series:
     """A carried column in the type that the first file gave it, with no value changed."""
     if name not in frame.columns:
-        return pl.Series(name, dtype=kind).extend_constant(None, len(batch))
+        return pl.Series(name, dtype=kind).extend_constant(None, len(outputs))
     column = frame[name]
     if column.dtype == kind:
         return column
@@ -140,6 +125,6 @@ def _as(frame: pl.DataFrame, name: str, kind: pl.DataType, batch: Batch) -> pl.S
         if (cast := column.cast(kind)).cast(column.dtype).equals(column):
             return cast
     raise DataError(
-        f"{batch.origin}: column {name!r} is {column.dtype}, and does not fit the {kind} of the "
-        "first file: write JSON lines, or score the files one by one"
+        f"{outputs.inputs.origin}: column {name!r} is {column.dtype}, and does not fit the {kind} "
+        "of the first file: write JSON lines, or score the files one by one"
     )

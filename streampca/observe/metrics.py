@@ -17,9 +17,11 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
-from streampca.core.estimator import StreamingPCA
+from streampca.core.estimator import StreamingPCA, model_of
 from streampca.core.histogram import BOUNDS, Histogram
-from streampca.monitor.monitor import Monitor
+from streampca.core.model import Model
+from streampca.core.schedule import Phase
+from streampca.monitor.monitor import Monitor, stream_of
 from streampca.pipeline.stats import Stats
 
 LABELLED_COMPONENTS = 10
@@ -38,13 +40,15 @@ def _histogram(name: str, help: str, seconds: Histogram) -> Metric:
     return HistogramMetricFamily(f"streampca_{name}_seconds", help, buckets, seconds.sum)
 
 
-def _of_model(pca: StreamingPCA, solves: Histogram | None = None) -> Iterator[Metric]:
-    if not (learner := pca.learner):
+def _of_model(model: Model, solves: Histogram | None = None) -> Iterator[Metric]:
+    if not model.started:
         return
+    learner = model.learner
     yield _histogram("refresh_duration", "Time to solve a basis.", solves or learner.solve_seconds)
     yield _counter("refresh_failures", "Refreshes that did not converge.", learner.failures)
     yield _gauge("model_rows", "Rows that the model has learned.", learner.n_samples)
-    yield _gauge("model_warming_up", "1 while the basis is provisional.", not learner.warm)
+    warming_up = learner.phase is Phase.WARMING_UP
+    yield _gauge("model_warming_up", "1 while the basis is provisional.", warming_up)
     if not (basis := learner.last_basis):
         return
     ratios = basis.variance_ratios
@@ -68,7 +72,8 @@ def _of_model(pca: StreamingPCA, solves: Histogram | None = None) -> Iterator[Me
 
 
 def _of_monitor(stats: Stats) -> Iterator[Metric]:
-    tally, watches = stats.tally, stats.watches()
+    tally = stats.tally
+    trackers = stats.trackers()
     yield _counter("scored_rows", "Rows scored.", tally.rows)
     yield _counter("alarms", "Rows over the limit.", tally.alarms)
     yield _counter("episodes", "Sustained runs of alarms begun.", tally.episodes)
@@ -77,14 +82,14 @@ def _of_monitor(stats: Stats) -> Iterator[Metric]:
         "accepted_shifts", "Episodes that lasted until they became normal.", tally.baselines
     )
     yield _gauge(
-        "open_episodes", "Episodes going on now.", sum(bool(w.episodes.current) for w in watches)
+        "open_episodes", "Episodes going on now.", sum(bool(t.episodes.current) for t in trackers)
     )
     yield _gauge(
         "anomaly_ratio",
         "The highest anomaly figure of the latest rows; 1 is the limit.",
         tally.anomaly,
     )
-    moved = {name for watch in watches for name in watch.moved_names()}
+    moved = {name for tracker in trackers for name in tracker.moved_names()}
     yield _gauge(
         "moved_features", "Features that were constant and have started moving.", len(moved)
     )
@@ -94,14 +99,14 @@ def _of_monitor(stats: Stats) -> Iterator[Metric]:
         tally.rows - tally.alarms,
         tally.spe,
     )
-    if monitor := stats.monitor:
+    if trainer := stats.trainer:
         yield _gauge(
-            "model_frozen", "1 if the model does not learn.", monitor.policy.learn == "none"
+            "model_frozen", "1 if the model does not learn.", trainer.policy.learn == "none"
         )
         yield _gauge(
-            "drift_degrees", "The components' angle to those of the baseline.", monitor.drift_
+            "drift_degrees", "The components' angle to those of the baseline.", trainer.drift()
         )
-        yield from _of_model(monitor.pca, stats.solve_seconds)
+        yield from _of_model(trainer.model, stats.solve_seconds)
 
 
 class PipelineCollector(Collector):
@@ -145,9 +150,12 @@ class ModelCollector(Collector):
 
     def collect(self) -> Iterator[Metric]:
         if isinstance(self.model, StreamingPCA):
-            return _of_model(self.model)
+            return _of_model(model_of(self.model))
         stats = Stats()
-        stats.follow(self.model)
+        stream = stream_of(self.model)
+        stats.trainer = stream.trainer
+        stats.tally = stream.tracker.tally
+        stats.trackers = lambda: [stream.tracker]
         return _of_monitor(stats)
 
 

@@ -6,11 +6,11 @@ from typing import IO, Any
 import msgspec
 import numpy as np
 
-from streampca.core.estimator import StreamingPCA
-from streampca.monitor.watch import Scores
+from streampca.core.model import Model
 from streampca.observe.views import CHARTED_COMPONENTS, asset, model_view
-from streampca.pipeline.batch import Batch
-from streampca.pipeline.selection import Selection, as_number
+from streampca.pipeline.blueprint import shown_names
+from streampca.pipeline.outputs import Outputs
+from streampca.pipeline.selection import as_number
 
 POINTS = 3000
 BUCKETS = 1500
@@ -18,11 +18,14 @@ CATEGORIES = 10
 
 
 class Report:
-    """A sink for the second pass over the rows that `pca` was fitted on."""
+    """A sink for the second pass over the rows that `model` was fitted on."""
 
-    def __init__(self, pca: StreamingPCA, selection: Selection, color: str | None) -> None:
-        self.pca, self.selection, self.color = pca, selection, color
-        self.count, self.seen, self.alarms = pca.n_samples_seen_, 0, 0
+    def __init__(self, model: Model, color: str | None) -> None:
+        self.model = model
+        self.color = color
+        self.count = model.n_samples
+        self.seen = 0
+        self.alarms = 0
         # At random, since a fixed stride can fall in step with the data.
         self.chosen = np.sort(
             np.random.default_rng(0).choice(self.count, min(POINTS, self.count), replace=False)
@@ -31,30 +34,27 @@ class Report:
         self.highest = np.zeros(-(-self.count // self.bucket))
         self.points: list[list[float]] = []
         self.colors: list[Any] = []
-        self.blamed = Counter[int]()
+        self.blamed = Counter[str]()
 
-    def write(self, batch: Batch, result: Scores) -> None:
-        rows = np.arange(self.seen, self.seen + len(batch))
+    def write(self, outputs: Outputs) -> None:
+        if not len(outputs):
+            return
+        result = outputs.scores
+        rows = np.arange(self.seen, self.seen + len(outputs))
         np.maximum.at(
             self.highest, (rows // self.bucket).clip(max=len(self.highest) - 1), result.anomaly
         )
         picked = (
-            self.chosen[slice(*self.chosen.searchsorted([self.seen, self.seen + len(batch)]))]
+            self.chosen[slice(*self.chosen.searchsorted([self.seen, self.seen + len(outputs)]))]
             - self.seen
         )
         self.points += np.column_stack([result.anomaly[picked], result.scores[picked, :3]]).tolist()
-        self.blamed.update(result.blame[result.alarm, 0].tolist())
-        self.seen, self.alarms = self.seen + len(batch), self.alarms + int(result.alarm.sum())
-        if self.color in self.selection.names:
-            self.colors += batch.rows[picked, self.selection.names.index(self.color or "")].tolist()
-        elif self.color and isinstance(batch.fields, list):
-            others = msgspec.to_builtins([batch.fields[row] for row in picked])
-            self.colors += [(fields or {}).get(self.color) for fields in others]
+        self.blamed.update(names[0] for names in outputs.blame.values() if names)
+        self.seen, self.alarms = self.seen + len(outputs), self.alarms + int(result.alarm.sum())
+        if outputs.rows and self.color in outputs.rows.names:
+            self.colors += outputs.rows.rows[picked, outputs.rows.names.index(self.color)].tolist()
         elif self.color:
-            has = batch.fields is not None and self.color in batch.fields.columns
-            self.colors += (
-                batch.fields[self.color][picked].to_list() if has else [None] * len(picked)
-            )
+            self.colors += outputs.carried.take(picked).column(self.color)
 
     def _coloring(self) -> dict[str, Any] | None:
         if not self.color:
@@ -74,24 +74,23 @@ class Report:
         }
 
     def save(self, file: IO[bytes], title: str, facts: list[tuple[str, str, str]]) -> None:
-        pca, names = self.pca, self.selection.names
-        assert pca.learner
-        wanted = min(max(2 * pca.n_components_, 12), CHARTED_COMPONENTS, pca.learner.width)
-        spectrum = pca.learner.summary().solve(pca.options, wanted)
+        learner = self.model.learner
+        basis = learner.basis()
+        names = shown_names(self.model)
+        wanted = min(max(2 * len(basis.variances), 12), CHARTED_COMPONENTS, learner.width)
+        spectrum = learner.summary().solve(self.model.options, wanted)
         view = {
             "title": title,
             "facts": [
                 *facts,
                 ("Alarms", f"{self.alarms:,}", f"{self.alarms / self.seen:.1%} of rows"),
             ],
-            "model": model_view(
-                pca.basis, names, spectrum.variances[:wanted] / (spectrum.total or 1)
-            ),
+            "model": model_view(basis, names, spectrum.variances[:wanted] / (spectrum.total or 1)),
             "points": self.points,
             "color": self._coloring(),
             "bucket": self.bucket,
             "highest": self.highest.tolist(),
-            "blamed": [(names[column], count) for column, count in self.blamed.most_common(5)],
+            "blamed": self.blamed.most_common(5),
         }
         # With "<" escaped, no text in the data can end the script element that holds it.
         parts = {"data": msgspec.json.encode(view).replace(b"<", b"\\u003c")}

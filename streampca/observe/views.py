@@ -8,7 +8,8 @@ import numpy as np
 
 from streampca.core.basis import Basis
 from streampca.core.rows import Array
-from streampca.pipeline.models import shown_names
+from streampca.core.schedule import Phase
+from streampca.pipeline.blueprint import shown_names
 from streampca.pipeline.stats import Stats
 
 CHARTED_COMPONENTS = 60
@@ -42,11 +43,14 @@ def model_view(basis: Basis, names: list[str], ratios: Array) -> dict[str, Any]:
 
 
 def live_view(stats: Stats) -> dict[str, Any]:
-    traces, monitor, model = list(stats.traces), stats.monitor, None
-    learner = monitor and monitor.pca.learner
-    if monitor and learner and (basis := learner.last_basis):
-        model = model_view(basis, shown_names(monitor.pca), basis.variance_ratios)
-        model |= {"solved": learner.solved_at, "drift": monitor.drift_, "warming": not learner.warm}
+    traces = list(stats.traces)
+    trainer = stats.trainer
+    model = None
+    if trainer and trainer.model.started and (basis := trainer.model.learner.last_basis):
+        model = model_view(basis, shown_names(trainer.model), basis.variance_ratios)
+        model["solved"] = trainer.model.learner.solved_at
+        model["drift"] = trainer.drift()
+        model["warming"] = trainer.phase is Phase.WARMING_UP
     points = [point for trace in traces[-SHOWN_POINTS // 8 :] for point in trace.points.tolist()]
     episodes = sorted(
         stats.episodes(),
@@ -65,7 +69,7 @@ def live_view(stats: Stats) -> dict[str, Any]:
         "model": model,
         "traces": [trace[:-1] for trace in traces],
         "points": points,
-        "moved": sorted({str(name) for watch in stats.watches() for name in watch.moved_names()}),
+        "moved": sorted({str(name) for t in stats.trackers() for name in t.moved_names()}),
         "episodes": [
             vars(episode) | {"where": where} for where, episode in episodes[::-1][:SHOWN_EPISODES]
         ],

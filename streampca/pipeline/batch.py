@@ -131,3 +131,7 @@ class Batch:
     def located(self, **facts: Any) -> "Batch":
         """The batch with more known of its inputs, such as their positions in a file."""
         return replace(self, inputs=replace(self.inputs, **facts))
+
+    def numbered(self, first: int, unit: str) -> "Batch":
+        """The batch of records that lie one after another, from this position on."""
+        return self.located(positions=self.inputs.positions + first, unit=unit)

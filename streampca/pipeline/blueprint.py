@@ -19,8 +19,8 @@ from streampca.monitor.policy import Policy
 from streampca.monitor.scores import Tally
 from streampca.monitor.stream import LocalStream
 from streampca.pipeline import stored
-from streampca.pipeline.engine import OTHERS
 from streampca.pipeline.changes import News
+from streampca.pipeline.engine import OTHERS
 from streampca.pipeline.lane import Lane
 from streampca.pipeline.schema import Schema
 from streampca.pipeline.selection import Selection, unnamed
@@ -47,6 +47,11 @@ class Blueprint:
         blueprint = storage.load(settings.model, stored.File, lambda s: cls.saved(s, settings))
         blueprint._check_flags()
         return blueprint
+
+    @classmethod
+    def of_file(cls, path: str) -> "Blueprint":
+        """A model file, to be looked at."""
+        return storage.load(path, stored.File, lambda state: cls.saved(state, Settings(model=path)))
 
     @classmethod
     def saved(cls, state: stored.File, settings: Settings) -> "Blueprint":
@@ -104,6 +109,9 @@ class Blueprint:
         stream = copy.deepcopy(self.template)
         return self.wrapped(stream, self.stages, schema, tally, kind, same_input=False)
 
+    def saved_lane(self, name: str) -> Lane:
+        return self.lane(name, self.schema or Schema(), Tally())
+
     def wrapped(
         self,
         stream: LocalStream,
@@ -136,6 +144,13 @@ class Blueprint:
         values = self.fleet | {name: storage.dumps(lane.state()) for name, lane in learned.items()}
         fleet = {name: np.frombuffer(value, np.uint8) for name, value in values.items()}
         return self.template.state() | reading | {"fleet": fleet}
+
+    def state_of(self, stream: LocalStream) -> State:
+        """A model file of another stream, which reads its input as the saved one does."""
+        if not (self.schema and self.stages):
+            return stream.state()
+        lane = self.wrapped(stream, self.stages, self.schema, Tally(), same_input=False)
+        return self.state({OTHERS: lane}, self.schema)
 
 
 def _same(state: stored.Lane) -> stored.Lane:

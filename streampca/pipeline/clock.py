@@ -52,7 +52,9 @@ class StreamClock:
         return now
 
     def state(self) -> State:
-        times = np.array([self.now if self.now > -math.inf else math.nan, self._latest, self._other])
+        times = np.array(
+            [self.now if self.now > -math.inf else math.nan, self._latest, self._other]
+        )
         return {"key": self._key, "run": self._run, "times": times}
 
     def restore(self, state: "stored.Clock") -> None:

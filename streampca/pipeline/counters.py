@@ -64,7 +64,7 @@ class Trends:
         if batch.times is None or not self._open:
             return []
         table = self._figures.of(self._open)
-        rises, falls = table[2:]
+        rises = table[2]
         moves, seconds = _steps(batch, self._open, table)
         # Going back in time reverses a step. A step that takes no time is no counter's.
         moved = np.abs(moves) > 0

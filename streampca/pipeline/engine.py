@@ -148,7 +148,9 @@ class Engine:
             parts += self._wait_for_all(batch.inputs)
         return parts
 
-    def _in_time(self, key: str | None, batch: Batch, rows: Array, now: Array | None) -> list[Scored]:
+    def _in_time(
+        self, key: str | None, batch: Batch, rows: Array, now: Array | None
+    ) -> list[Scored]:
         """Feeds one key's rows, and tells its lane of each silence between them."""
         if now is None or batch.times is None or not len(rows):
             return self._feed(key, batch.take(rows)) if len(rows) else []

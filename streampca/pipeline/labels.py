@@ -24,7 +24,9 @@ class Labels(NamedTuple):
         """One text from the parts that a row has, or None if it has none."""
         whole = parts[0]
         for part in parts[1:]:
-            pairs, codes = np.unique(whole.codes * len(part.values) + part.codes, return_inverse=True)
+            pairs, codes = np.unique(
+                whole.codes * len(part.values) + part.codes, return_inverse=True
+            )
             texts = (
                 [whole.values[first], part.values[second]]
                 for first, second in zip(*np.divmod(pairs, len(part.values)), strict=True)
@@ -46,6 +48,8 @@ class Labels(NamedTuple):
     def groups(self) -> Iterator[tuple[Any, Array]]:
         """Each value with its rows, in the order in which the values first occur."""
         order = self.codes.argsort(kind="stable")
-        parts = np.split(order, np.flatnonzero(np.diff(self.codes[order])) + 1) if len(order) else []
+        parts = (
+            np.split(order, np.flatnonzero(np.diff(self.codes[order])) + 1) if len(order) else []
+        )
         for rows in sorted(parts, key=lambda rows: rows[0]):
             yield self.values[self.codes[rows[0]]], rows

@@ -1,7 +1,7 @@
 """One key's way through the engine: its stages, and then its monitor.
 
-    records -> assembler -> rates -> the model's columns -> tracker -> trainer
-                   `-> roster and trends -> changes to those columns
+records -> assembler -> rates -> the model's columns -> tracker -> trainer
+               `-> roster and trends -> changes to those columns
 """
 
 import math
@@ -15,6 +15,7 @@ import numpy as np
 from streampca.core.errors import SettingError
 from streampca.core.features import Features
 from streampca.core.model import Model
+from streampca.core.options import MAX_SKETCHED_SHARE
 from streampca.core.schedule import Phase
 from streampca.core.storage import State
 from streampca.monitor.episodes import Stamps
@@ -210,7 +211,9 @@ class Lane:
             None if batch.places is None else batch.inputs.positions[batch.places],
             batch.inputs.unit,
         )
-        return Scored(batch, self._score(batch, stamps), self.key)
+        by_share = self.key is not None and not isinstance(self.model.options.n_components, int)
+        most_scores = min(len(features), MAX_SKETCHED_SHARE) if by_share else 0
+        return Scored(batch, self._score(batch, stamps), self.key, most_scores)
 
     def _score(self, batch: Batch, stamps: Stamps) -> Scores | None:
         return self.stream.run(batch.rows, stamps)
@@ -244,7 +247,9 @@ class Lane:
             if same_input:
                 self._assembler.restore(state.assembler)
             else:
-                every = self._schema.every or (state.assembler.clock and state.assembler.clock.every)
+                every = self._schema.every or (
+                    state.assembler.clock and state.assembler.clock.every
+                )
                 self._assembler = Assembler(every, self._schema.bare)
 
 

@@ -1,6 +1,7 @@
 """What the engine makes of a batch, and what every sink is given."""
 
 from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple, Protocol
 
@@ -8,7 +9,8 @@ import numpy as np
 
 from streampca.core.rows import Array, padded
 from streampca.monitor.scores import Scores
-from streampca.pipeline.batch import Batch, Inputs, Reject
+from streampca.pipeline.batch import Batch, Inputs, Records, Reject
+from streampca.pipeline.carried import Carried, RecordFields
 from streampca.pipeline.labels import Labels
 
 
@@ -18,6 +20,7 @@ class Scored(NamedTuple):
     batch: Batch
     scores: Scores | None = None
     key: str | None = None
+    most_scores: int = 0  # that another key with these features could have
     overflow: bool = False  # whether the key is past the limit, and shares a monitor
 
 
@@ -44,10 +47,26 @@ class Outputs:
     keys: Labels | None = None
     overflow: Array | None = None
     widths: Array | None = None  # each row's number of scores, where their models differ
+    most_scores: int = 0  # that a row of any key is likely to have
     rows: Batch | None = None  # what was scored, if it was all on one model
 
     def __len__(self) -> int:
         return len(self.scores.alarm)
+
+    @property
+    def carried(self) -> Carried:
+        """Each row's other fields. An assembled row has none."""
+        if self.places is None:
+            return RecordFields(len(self))
+        return self.inputs.carried.take(self.places)
+
+    @cached_property
+    def envelopes(self) -> Records | None:
+        """Each row's Kafka record, if it has one."""
+        records = self.inputs.envelopes
+        if records is None or self.places is None:
+            return None
+        return records if len(records) == len(self) else records[self.places.tolist()]
 
     @classmethod
     def of(cls, batch: Batch, parts: list[Scored]) -> "Outputs":
@@ -89,9 +108,10 @@ def _in_order(empty: Outputs, scored: list[tuple[Scored, Scores]]) -> Outputs:
         blame=blame,
         places=None if assembled else ranks[order],
         times=ranks[order] if assembled else None,
-        keys=Labels(owners, keys) if any(keys) else None,
+        keys=Labels(owners, keys) if empty.inputs.schema.key or any(keys) else None,
         overflow=np.array(overflow)[owners] if any(overflow) else None,
         widths=np.array(widths)[owners] if min(widths) < max(widths) else None,
+        most_scores=max(*widths, *(part.most_scores for part in parts)),
         rows=parts[0].batch if len(parts) == 1 else None,
     )
 

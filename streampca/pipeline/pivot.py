@@ -7,8 +7,8 @@ import msgspec
 import numpy as np
 
 from streampca.core.rows import Array
-from streampca.pipeline.labels import Labels
 from streampca.pipeline.intervals import NEVER
+from streampca.pipeline.labels import Labels
 
 MAX_COLUMNS = 10_000
 FIRST_HOLD = 60  # intervals for which a column's first value is held

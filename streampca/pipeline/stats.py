@@ -11,9 +11,10 @@ import numpy as np
 from streampca.core.histogram import Histogram
 from streampca.core.rows import Array
 from streampca.monitor.episodes import Episode
-from streampca.monitor.monitor import Monitor
-from streampca.monitor.watch import Scores, Tally, Watch
-from streampca.pipeline.batch import Batch
+from streampca.monitor.scores import Scores, Tally
+from streampca.monitor.tracker import Tracker
+from streampca.monitor.trainer import LocalTrainer
+from streampca.pipeline.outputs import Outputs
 
 log = logging.getLogger("streampca")
 
@@ -37,39 +38,42 @@ class Trace(NamedTuple):
 
 
 class Stats:
+    """It is also the last sink of every batch, which it counts."""
+
     def __init__(self, title: str = "", note: str = "") -> None:
-        self.title, self.note = title, note
+        self.title = title
+        self.note = note
         self.outcomes = {"emitted": 0, "rejected": 0, "skipped": 0}
         self.holes = 0
         self.retries = 0
-        self.batch_seconds, self.latency_seconds = Histogram(), Histogram()
+        self.batch_seconds = Histogram()
+        self.latency_seconds = Histogram()
         self.lag: int | None = None
         self.ready = False
         self.beat = time.monotonic()
         self.tally = Tally()
-        self.monitor: Monitor | None = None  # the model in use, if there is just one
+        self.trainer: LocalTrainer | None = None  # of the model in use, if there is just one
         self.solve_seconds: Histogram | None = None  # where this process does not solve its monitor
-        self.watches: Callable[[], list[Watch]] = list
+        self.trackers: Callable[[], list[Tracker]] = list
         self.traces: deque[Trace] = deque(maxlen=TRACE_LENGTH)
         self._logged = time.monotonic(), 0
 
-    def follow(self, monitor: Monitor) -> None:
-        """Reports on a monitor that runs in this process."""
-        self.monitor, self.tally = monitor, monitor.tally
-        self.watches = lambda: [monitor.watch] if monitor.watch else []
+    def write(self, outputs: Outputs) -> None:
+        emitted, rejected, skipped, holes = outputs.counts
+        self.outcomes["emitted"] += emitted
+        self.outcomes["rejected"] += rejected
+        self.outcomes["skipped"] += skipped
+        self.holes += holes
+        if len(outputs):
+            self.trace(outputs.scores)
 
-    def count(self, batch: Batch) -> None:
-        self.outcomes["emitted"] += len(batch)
-        self.outcomes["rejected"] += len(batch.rejects)
-        self.outcomes["skipped"] += batch.skipped
-        self.holes += batch.holes
-
-    def time_delivery(self, batch: Batch) -> None:
+    def time_delivery(self, outputs: Outputs) -> None:
         """From its records' timestamps to now, on a sample of them."""
-        stamps = batch.envelopes.timestamps[:: len(batch) // 16 + 1] if batch.envelopes else []
+        count = outputs.counts.emitted
+        records = outputs.inputs.envelopes
+        stamps = records.timestamps[:: len(records) // 16 + 1][:count] if records else []
         for stamp in stamps:
-            seconds = max(time.time() - stamp / 1000, 0)
-            self.latency_seconds.observe(seconds, len(batch) // len(stamps))
+            self.latency_seconds.observe(max(time.time() - stamp / 1000, 0), count // len(stamps))
 
     def trace(self, result: Scores) -> None:
         now, top = time.time(), int(result.anomaly.argmax())
@@ -84,13 +88,14 @@ class Stats:
         if recent:  # so that no spike is lost between two traces
             self.traces.pop()
         typical = float(np.sort(points[:, 0])[(len(points) - 1) // 2])
-        highest, drift = float(result.anomaly[top]), self.monitor.drift_ if self.monitor else 0.0
+        highest = float(result.anomaly[top])
+        drift = self.trainer.drift() if self.trainer else 0.0
         when = recent.time if recent else now
         self.traces.append(Trace(when, self.tally.rows, typical, highest, self.lag, drift, points))
 
     def episodes(self) -> list[tuple[str, Episode]]:
         """Each with its partition or key."""
-        return [(w.episodes.where, e) for w in self.watches() for e in list(w.episodes.recent)]
+        return [(t.episodes.where, e) for t in self.trackers() for e in list(t.episodes.recent)]
 
     def pulse(self) -> None:
         """On every turn of the loop: shows that it turns, and now and then logs how it goes."""
