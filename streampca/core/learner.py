@@ -232,6 +232,13 @@ class Learner:
             self._due = self._next_refresh()
             self._solve()
 
+    def revert(self, earlier: "Learner") -> None:
+        """Takes over what an earlier copy of this learner knew, and solves. Counts go on."""
+        with self.lock:
+            self._memory = earlier._memory
+            self._buffer = earlier._buffer
+            self._solve()
+
     def _pieces(self, count: int) -> Iterator[slice]:
         """Spans that end at refreshes. Each must be learned before the next is asked for."""
         start = 0

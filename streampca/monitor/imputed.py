@@ -25,7 +25,7 @@ def _summed(filled: Array, weights: Array, uncertainty: Array) -> Covariance:
     return summary
 
 
-def _half_life(options: Options) -> float:
+def half_life_of(options: Options) -> float:
     """These sums cannot be windowed, so they fade with the same total weight as the window."""
     return options.window * math.log(2) if options.window else options.half_life or math.inf
 
@@ -34,24 +34,23 @@ def continued(
     earlier: Covariance | None, latest: Covariance | None, rows: int, options: Options
 ) -> Covariance | None:
     """A sum aged by `rows` more rows, and joined by the sum of those among them with holes."""
-    if earlier and _half_life(options) < math.inf:
-        earlier.decay(0.5 ** (rows / _half_life(options)))
+    if earlier and half_life_of(options) < math.inf:
+        earlier.decay(0.5 ** (rows / half_life_of(options)))
     if earlier and latest:
         earlier.merge(latest)
     return earlier or latest
 
 
-def extended(
-    earlier: Covariance | None, scorer: Scorer, options: Options, rows: Array, weights: Array | None
+def summed(
+    scorer: Scorer, options: Options, rows: Array, weights: Array | None
 ) -> Covariance | None:
-    """A sum after the next rows, by one step from the scorer's estimate."""
-    latest = None
-    if scorer.kind == "mahalanobis" and (holed := rows_with_holes(rows)).any():
-        shares = np.exp2(np.arange(1 - len(rows), 1) / _half_life(options))
-        shares = (shares if weights is None else shares * weights)[holed]
-        filled, uncertainty = scorer.completed(rows[holed], shares)
-        latest = _summed(filled, shares, uncertainty)
-    return continued(earlier, latest, len(rows), options)
+    """The sum of the rows that have holes, by one step from the scorer's estimate."""
+    if scorer.kind != "mahalanobis" or not np.count_nonzero(holed := rows_with_holes(rows)):
+        return None
+    shares = np.exp2(np.arange(1 - len(rows), 1) / half_life_of(options))
+    shares = (shares if weights is None else shares * weights)[holed]
+    filled, uncertainty = scorer.completed(rows[holed], shares)
+    return _summed(filled, shares, uncertainty)
 
 
 def converged(rows: Array, steps: int, start: Gaussian | None = None) -> Covariance | None:

@@ -9,13 +9,14 @@ from streampca.core import storage
 from streampca.core.errors import DataError, SettingError
 from streampca.core.estimator import StreamingPCA, face_of, model_of
 from streampca.core.features import one_row
-from streampca.core.rows import Rows
+from streampca.core.rows import Array, Rows
 from streampca.core.storage import PathLike
 from streampca.monitor.episodes import Episode, Stamps
-from streampca.monitor.limits import RECENT_BLOCKS, Limit, Sample, quantile, smoothed
+from streampca.monitor.limits import RECENT_BLOCKS, Limit, quantile, rate_of
 from streampca.monitor.policy import SETS_THE_LIMIT, Policy
 from streampca.monitor.scores import Scores
 from streampca.monitor.stream import LocalStream
+from streampca.monitor.times import seconds_of
 
 
 class Monitor:
@@ -67,12 +68,14 @@ class Monitor:
 
     # Batches
 
-    def fit(self, X: Any) -> Self:
+    def fit(self, X: Any, times: Any = None) -> Self:
         """Starts again, learns every row, and sets the limit on held-out contiguous folds."""
-        model = model_of(self.pca.fit(X))
-        sample = Sample(model.features.width)
-        sample.add(model.rows(X))
-        self._stream.trainer.calibrate(model.embed(sample.rows()), settled=True)
+        model = model_of(self.pca).emptied()
+        rows = model.admit(X)[0]
+        stamps = Stamps(seconds_of(times, rows.shape[0]))
+        self.pca.fit(X)
+        self._stream.sample(rows, stamps)
+        self._stream.end_fit()
         return self
 
     def merge(self, other: "Monitor") -> Self:
@@ -82,11 +85,11 @@ class Monitor:
             return self
         mine = self._stream.trainer
         theirs = other._stream.trainer
-        alike = self._index() == other._index() and not (mine.imputed or theirs.imputed)
+        alike = self._index() == other._index() and not (mine.estimator or theirs.estimator)
         self.pca.merge(other.pca)
         self._start_again()
         if alike:
-            self._stream.trainer.limit = mine.limit.merged(theirs.limit)
+            self._stream.trainer.set_limit(mine.limit.merged(theirs.limit))
         return self
 
     def _index(self) -> list[object]:
@@ -94,30 +97,34 @@ class Monitor:
         trainer = self._stream.trainer
         return [trainer.scorer().kind, *(getattr(trainer.policy, n) for n in SETS_THE_LIMIT)]
 
-    def calibrate(self, X: Any) -> Self:
+    def calibrate(self, X: Any, times: Any = None) -> Self:
         """Sets the limit from normal rows that the model has not learned."""
         stream = self._stream
-        scorer = stream.trainer.scorer()
+        rows = self._rows(X)
         if stream.policy.limits == "theory":
             raise SettingError('calibrate cannot go with limits="theory", which no rows move')
-        blocks = [scorer.measure(rows).distance for rows in stream.blocks(self._rows(X))]
-        if not blocks:
+        indices: dict[int, list[Array]] = {}
+        for judged in stream.judged(rows, seconds_of(times, rows.shape[0])):
+            for view, seen in judged.seen.items():
+                indices.setdefault(view, []).append(seen.index)
+        if not indices:
             raise DataError("there are no rows to calibrate on")
-        index = smoothed(np.concatenate(blocks), stream.policy.smoothing, None)
-        limit = quantile(index, stream.policy.false_alarm_rate)
-        stream.trainer.limit = Limit([limit] * RECENT_BLOCKS)
+        for view, parts in indices.items():
+            rate = rate_of(view, indices, stream.policy.false_alarm_rate)
+            limit = quantile(np.concatenate(parts), rate)
+            stream.trainer.set_limit(Limit([limit] * RECENT_BLOCKS), view)
         return self
 
-    def score(self, X: Any) -> Scores:
-        """Scores rows, and changes nothing. Smoothing continues from the stream's last row."""
-        return self._stream.score(self._rows(X))
+    def score(self, X: Any, times: Any = None) -> Scores:
+        """Scores rows as if they came after the stream's last, and changes nothing."""
+        rows = self._rows(X)
+        return self._stream.score(rows, seconds_of(times, rows.shape[0]))
 
     def explain(self, x: Any) -> list[tuple[Hashable, float]]:
         """Features and their shares of the blame for one row, largest first."""
-        reference = self._stream.trainer.reference()
-        names = reference.names
-        measured = reference.scorer.measure(next(self._stream.blocks(self._rows(one_row(x)))))
-        blame = reference.scorer.contributions(measured, np.array([0]))[0, -len(names) :]
+        judged = next(self._stream.judged(self._rows(one_row(x))))
+        names = judged.reference.names
+        blame = judged.contributions(np.array([0]))[0]
         shares = blame / (blame.sum() or 1.0)
         return [(names[j], float(shares[j])) for j in np.argsort(-shares, kind="stable")]
 
@@ -129,17 +136,16 @@ class Monitor:
     # Streams
 
     def score_then_learn(self, X: Any, times: Any = None) -> Scores:
-        """Scores each row on what came before it. `times` are the rows' own, in seconds."""
+        """Scores each row on what came before it. `times` are seconds or datetimes."""
         stream = self._stream
         if stream.policy.learn == "none" and not stream.model.n_samples:
             raise SettingError('learn="none" needs a model that has already learned')
         rows = self._rows(X) if stream.model.started else stream.model.admit(X)[0]
-        if times is not None:
-            times = np.asarray(times, float)
-            if times.shape != rows.shape[:1]:
-                raise DataError(f"times has shape {times.shape}, for {rows.shape[0]} rows")
+        stamps = Stamps(seconds_of(times, rows.shape[0]))
         with stream.model.threads():
-            return stream.run(rows, Stamps(times))
+            result = stream.run(rows, stamps)
+        stream.tracker.take_events()  # `episodes_` has the same facts
+        return result
 
     def refresh(self) -> Self:
         """Solves now, so that the model reflects every row so far."""
@@ -150,7 +156,7 @@ class Monitor:
 
     @property
     def episodes_(self) -> list[Episode]:
-        """The latest 100 sustained runs of alarms, oldest first."""
+        """The latest 100 episodes, in the order in which they opened."""
         return list(self._stream.tracker.episodes.recent)
 
     @property
@@ -163,7 +169,7 @@ class Monitor:
 
     @property
     def moved_(self) -> list[Hashable]:
-        """Features that were constant, and so not scored, when a row showed them moving."""
+        """Features that were constant when a row showed them moving."""
         return self._stream.tracker.moved_names()
 
     # Saving

@@ -46,9 +46,9 @@ class Policy:
         return min(max(math.ceil(15 / self.false_alarm_rate), 200), 10_000_000)
 
     @cached_property
-    def gap(self) -> int:
-        """Alarms this close belong together. Chance alone joins one in ten."""
-        return min(max(round(0.1 / self.false_alarm_rate), 1), 10)
+    def patience(self) -> int:
+        """This many quiet rows close an episode. Chance alarms are too rare to keep it open."""
+        return min(max(round(0.3 / self.false_alarm_rate), 2), 30)
 
     def held_rows(self, learner: Learner) -> int:
         """The most rows that a monitor holds, during its warm-up or in an episode."""

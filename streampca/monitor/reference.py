@@ -1,53 +1,23 @@
 """What normal looks like at one moment. A trainer makes it, and a tracker judges rows by it."""
 
-import warnings
-from collections.abc import Hashable
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from streampca.core.rows import Array
 from streampca.core.schedule import Phase
-from streampca.monitor.scorer import ABSURD, Scorer
-
-# A value this many typical deviations from its column's median would own the column's variance.
-WILD = 1e3
-
-
-class Bounds(NamedTuple):
-    """Tells wild values from ordinary ones by medians, for when there is no model to judge by."""
-
-    centre: Array  # (d,)
-    reach: Array  # (d,) the farthest that an ordinary value lies from the centre
-
-    @classmethod
-    def of(cls, rows: Array) -> "Bounds | None":
-        """None where most rows would be wild, since that is then what the rows are like."""
-        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # all-NaN columns
-            median = np.nanmedian if np.isnan(rows).any() else np.median
-            centre = median(rows, axis=0)
-        distance = np.nan_to_num(np.abs(rows - centre))
-        moves = np.count_nonzero(distance, axis=0)
-        middle = -(moves // 2 + 1).clip(max=len(rows))
-        typical = np.sort(distance, axis=0)[middle, np.arange(len(centre))]
-        known = moves >= 3
-        usual = np.median(typical[known]) if known.any() else 1.0
-        bounds = cls(centre, np.where(known, WILD * typical, ABSURD * np.fmax(abs(centre), usual)))
-        return bounds if 2 * ordinary(rows, bounds).sum() > len(rows) else None
-
-
-def ordinary(rows: Array, bounds: Bounds | None) -> Array:
-    """Marks the rows that have no wild value."""
-    if bounds is None:
-        return np.ones(len(rows), bool)
-    mask: Array = ~(np.abs(rows - bounds.centre) > bounds.reach).any(axis=1)
-    return mask
+from streampca.monitor.blame import MOST_NAMED, Metric, Suspect, culprits
+from streampca.monitor.distance import Mahalanobis
+from streampca.monitor.episodes import Reading
+from streampca.monitor.scorer import Scorer
+from streampca.monitor.screening import Bounds
+from streampca.monitor.views import CHANGE, DAILY, PLAIN, Views
 
 
 @dataclass(frozen=True, eq=False)
 class Reference:
-    """A basis with its scorer and its limit. It never changes."""
+    """A basis with its scorer, its views and their limits. It never changes."""
 
     scorer: Scorer
     limit: float  # of the scorer's index
@@ -55,7 +25,60 @@ class Reference:
     names: tuple[Hashable, ...]  # of the inputs, which are a kernel model's last columns
     bounds: Bounds | None  # of the warm-up's rows
     held_rows: int  # how many of an episode's latest rows the trainer needs to accept it
+    smoothing: float | None = None
+    views: Views = field(default_factory=Views)
+    view_limits: Mapping[int, float] = field(default_factory=dict)  # of those that have one
+    doubt: float = 1.0  # while the limit is young, only a row this far over it is evidence
+    former: "Reference | None" = None  # from before a shift that was accepted provisionally
+    shift_is_recent: bool = False
 
     def warming_up(self) -> "Reference":
         """The same, for the rows that it was made from."""
         return replace(self, phase=Phase.WARMING_UP)
+
+    def with_views(self, views: Views) -> "Reference":
+        return replace(self, views=views, view_limits={})
+
+    def limit_of(self, view: int) -> float:
+        """Infinite for a view that has none yet."""
+        return self.limit if view == PLAIN else self.view_limits.get(view, np.inf)
+
+    def distance(self, view: int) -> Mahalanobis:
+        """A view's own, or that of the plain rows if the view has gone out of use."""
+        own = {DAILY: self.views.daily, CHANGE: self.views.change}.get(view)
+        return own.distance if own else self.scorer.distance
+
+    def metric(self, view: int) -> Metric:
+        return self.distance(view) if self.scorer.kind == "mahalanobis" else self.scorer.metric
+
+    def readings(self, suspects: list[Suspect]) -> dict[int, Reading]:
+        """By column, the inputs to blame for some alarmed rows, as they read in the worst."""
+        scorer = self.scorer
+        worst = max(suspects, key=lambda suspect: suspect.anomaly)
+        first = len(worst.values) - len(self.names)
+        errors: dict[int, float] = {}
+        rest = worst.anomaly
+        moved = scorer.moves(worst.values[None])
+        if moved is not None and (surprise := scorer.surprise(moved)) is not None:
+            surprising = np.flatnonzero(scorer.surprises(moved)[0])
+            errors = {int(scorer.constant[j]): float(moved[0, j]) for j in surprising}
+            rest -= float(surprise[0]) / self.limit_of(worst.view)
+        if rest > 1 or not errors:
+            alike = [suspect for suspect in suspects if suspect.view == worst.view]
+            errors |= culprits(self.metric(worst.view), alike, first)
+        values = worst.values.tolist()
+        return {
+            column - first: Reading(
+                self.names[column - first], values[column], values[column] - error
+            )
+            for column, error in list(errors.items())[:MOST_NAMED]
+        }
+
+    def readings_of(self, row: Array, inputs: list[int]) -> dict[int, Reading]:
+        """By column, what some inputs read in one row, and their means given the others."""
+        first = len(row) - len(self.names)
+        columns = [first + column for column in inputs]
+        values = [None if np.isnan(value) else value for value in row[columns].tolist()]
+        expected = self.scorer.expected(row, columns).tolist()
+        figures = zip(inputs, values, expected, strict=True)
+        return {j: Reading(self.names[j], value, mean) for j, value, mean in figures}

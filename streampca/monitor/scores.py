@@ -19,6 +19,7 @@ class Scores:
     blame: Array  # (n, 3) for an alarmed row, the columns most to blame; -1 otherwise
     model: Array  # the id of the basis used
     warming_up: Array
+    episode: Array  # the start of the episode that was open at the row; -1 if none was
 
     @classmethod
     def none(cls, k: int) -> "Scores":
@@ -30,7 +31,17 @@ class Scores:
         zeros = np.zeros(len(scores))
         flags = np.zeros(len(scores), bool)
         blame = np.empty((len(scores), 0), int)
-        return cls(scores, zeros, zeros, zeros, flags, blame, zeros.astype(int), flags)
+        return cls(
+            scores,
+            zeros,
+            zeros,
+            zeros,
+            flags,
+            blame,
+            zeros.astype(int),
+            flags,
+            np.full(len(scores), -1),
+        )
 
     @classmethod
     def joined(cls, parts: list["Scores"]) -> "Scores":
@@ -54,9 +65,8 @@ class Tally:
     spe: float = 0.0  # summed over rows without an alarm, which no glitch can swamp
     anomaly: float = 0.0  # the highest of the latest rows
 
-    def add(self, result: Scores, episodes: int = 0) -> None:
+    def add(self, result: Scores) -> None:
         self.rows += len(result.alarm)
         self.alarms += int(np.count_nonzero(result.alarm))
-        self.episodes += episodes
         self.spe += float(result.spe.sum(where=~result.alarm))
         self.anomaly = float(result.anomaly.max())

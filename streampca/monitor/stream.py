@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from streampca.core.columns import ColumnChange
 from streampca.core.features import Features
 from streampca.core.model import Model
-from streampca.core.rows import Array, Rows, dense, spans
+from streampca.core.rows import Array, Rows, dense, spans, take
 from streampca.core.schedule import Phase
 from streampca.core.storage import State
 from streampca.monitor.episodes import Stamps
+from streampca.monitor.judging import Judged
 from streampca.monitor.limits import Sample
 from streampca.monitor.policy import SETS_THE_LIMIT, Policy
 from streampca.monitor.scores import Scores, Tally
@@ -49,14 +50,15 @@ class Stream(Generic[AnyTrainer]):
         tracker = self.tracker
         trainer = self.trainer
         if trainer.phase is Phase.WARMING_UP:
-            tracker.seen += len(rows)
-            return tracker.warm_up(trainer.warm_up(rows), rows)
+            return tracker.warm_up(trainer.warm_up(rows), rows, stamps)
         most_learned = trainer.rows_until_refresh or len(rows)
         result, update = tracker.step(trainer.reference(), rows, stamps, most_learned)
         trainer.learn(update)
         shift = tracker.lasting_shift()
         if shift is not None and trainer.accept(shift):
             tracker.accept()
+        elif tracker.has_gone_back():
+            trainer.revert()
         return result
 
     def _step_rows(self) -> int:
@@ -94,14 +96,16 @@ class Stream(Generic[AnyTrainer]):
         held = policy.held_rows(model.learner) + 2 * (model.options.window or 0)
         return 8 * (width * (12 * height + held + 256) + policy.block_rows) + 50_000
 
-    def score(self, rows: Rows) -> Scores:
+    def score(self, rows: Rows, times: Array | None = None) -> Scores:
         """Scores rows, and changes nothing."""
-        return self._joined(self.tracker.judge(self.trainer.reference(), self.blocks(rows)))
+        return self._joined([judged.scores() for judged in self.judged(rows, times)])
 
-    def blocks(self, rows: Rows) -> Iterator[Array]:
-        """The rows as the learner sees them, a few at a time."""
+    def judged(self, rows: Rows, times: Array | None = None) -> Iterator[Judged]:
+        """Judges rows a few at a time, as if they came next, and changes nothing."""
         model = self.trainer.model
-        return (dense(model.embed(rows[span])) for span in spans(rows.shape[0], model.block_rows))
+        blocks = spans(rows.shape[0], model.block_rows)
+        embedded = ((dense(model.embed(rows[span])), take(times, span)) for span in blocks)
+        return self.tracker.judge(self.trainer.reference(), embedded)
 
     def _joined(self, parts: list[Scores]) -> Scores:
         if parts:
@@ -122,14 +126,20 @@ class LocalStream(Stream[LocalTrainer]):
     def fit_more(self, rows: Rows, stamps: Stamps) -> None:
         """Learns every row of a batch, and judges none."""
         self.model.add(rows)
+        self.sample(rows, stamps)
+
+    def sample(self, rows: Rows, stamps: Stamps) -> None:
+        """Takes rows of a fit that the model has learned."""
         self._sample = self._sample or Sample(rows.shape[1])
-        self._sample.add(rows)
+        self._sample.add(rows, stamps.times)
 
     def end_fit(self) -> None:
         """Sets the limit from the rows given to `fit_more`."""
         if self._sample:
             self.resume()
-            self.trainer.calibrate(self.model.embed(self._sample.rows()), settled=True)
+            rows = self.model.embed(self._sample.rows())
+            self.trainer.calibrate(rows, settled=True, times=self._sample.times())
+            self.tracker.prime(self.trainer.reference(), rows)
         self._sample = None
 
     def change_columns(self, names: tuple[Hashable, ...], renewed: Collection[Hashable]) -> None:

@@ -3,35 +3,33 @@
 A tracker follows one ordered stream of rows. It holds no model, and is handed a reference.
 """
 
-import logging
-from collections.abc import Hashable, Iterable
+import math
+from collections.abc import Hashable, Iterable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from streampca.core.columns import ColumnChange
-from streampca.core.features import listed
-from streampca.core.rows import Array, of_weight
-from streampca.core.schedule import Phase
+from streampca.core.rows import Array, of_weight, take
 from streampca.core.storage import State
-from streampca.monitor.episodes import BLAMED, Episodes, Stamps, most_to_blame
-from streampca.monitor.limits import quantile, smoothed
+from streampca.monitor.constants import Moves
+from streampca.monitor.episodes import Episode, Episodes, Stamps
+from streampca.monitor.evidence import Evidence, Weighed
+from streampca.monitor.judging import MOST_PULL, Judged, Trail, judge, lingering
+from streampca.monitor.limits import Block
 from streampca.monitor.policy import Policy
-from streampca.monitor.reference import Reference, ordinary
-from streampca.monitor.scorer import Measured, Scorer
+from streampca.monitor.reference import Reference
+from streampca.monitor.resolution import Resolution
 from streampca.monitor.scores import Scores, Tally
+from streampca.monitor.sensors import MOST_SENSORS, Sensors
+from streampca.monitor.series import SeriesRows
+from streampca.monitor.shifts import Probation, Shift
 
 if TYPE_CHECKING:
     from streampca.monitor import stored
 
-log = logging.getLogger("streampca")
-
-# An alarmed row is learned with no more pull than a row this many times over the limit.
-MOST_PULL = 10.0
-# An episode's rows count toward the limit as no more than this many times over it.
-MOST_LIFT = 3.0
-# A constant column has no scale to judge a jump by, so a huge one is believed only when it repeats.
-MOVES_TO_BELIEVE = 3
+# The rows just after an episode's alarm are withheld with it, or a faint fault would be learned.
+SHADOW_ROWS = 3
 
 
 class Update(NamedTuple):
@@ -39,7 +37,9 @@ class Update(NamedTuple):
 
     rows: Array
     weights: Array | None  # all above zero; None is 1 for each
-    quantiles: list[float]  # of the blocks of scores that the step finished
+    quantiles: list[tuple[int, float]]  # by view, of the blocks of scores that the step finished
+    series: SeriesRows | None = None
+    resolution: Resolution | None = None
 
 
 class Tracker:
@@ -48,38 +48,47 @@ class Tracker:
     def __init__(self, policy: Policy, tally: Tally) -> None:
         self.policy = policy
         self.tally = tally
-        self.episodes = Episodes(policy.gap)
+        self.episodes = Episodes()
         self.names: tuple[Hashable, ...] = ()
         self.seen = 0
-        self._level: float | None = None  # the last smoothed index
-        self._block = np.empty(0)  # the scores of the block now filling
-        self._run_rows = np.empty((0, 0))  # the latest rows of the run of alarms
-        self._moved = np.zeros(0)  # in how many rows each column has left its constant value
-        self._jumps = np.zeros(0)  # in how many it has done so absurdly
+        self._evidence = Evidence(policy, self.episodes)
+        self._trail = Trail()
+        self._block = Block(policy)
+        self._moves = Moves(0)
+        self._sensors: Sensors | None = None
+        self._held: Shift | None = None  # the latest rows of the run of alarms
+        self._probation: Probation | None = None
+        self._silence: Episode | None = None
 
-    def judge(self, reference: Reference, blocks: Iterable[Array]) -> list[Scores]:
-        """Scores blocks of rows, and changes nothing. Smoothing goes on from the last step."""
-        level = self._level
-        parts = []
-        for rows in blocks:
-            measured = reference.scorer.measure(rows)
-            index = smoothed(measured.distance, self.policy.smoothing, level)
-            level = float(index[-1])
-            parts.append(_verdict(reference, rows, measured, index)[0])
-        return parts
+    # Scoring, which changes nothing
+
+    def judge(
+        self, reference: Reference, blocks: Iterable[tuple[Array, Array | None]]
+    ) -> Iterator[Judged]:
+        """Judges blocks of rows, each with its times, as if they came next."""
+        trail = self._trail
+        for rows, times in blocks:
+            judged = judge(reference, rows, times, trail)
+            trail = judged.trail
+            yield judged
 
     def judge_one(self, reference: Reference, row: Array, has_holes: bool) -> float:
-        """The anomaly figure alone, of one row after the warm-up. It is many times quicker."""
+        """The anomaly figure alone, of one untimed row after the warm-up."""
         if self.policy.smoothing:
-            return float(self.judge(reference, [row[None]])[0].anomaly[0])
-        scorer = reference.scorer
-        index = scorer.distance_of_holed(row) if has_holes else scorer.distance_of_whole(row)
-        return index / reference.limit
+            return float(judge(reference, row[None], None, self._trail).anomaly[0])
+        anomaly = reference.scorer.index_of_one(row, has_holes) / reference.limit
+        if reference.former and reference.shift_is_recent:
+            return max(anomaly, lingering(self.judge_one(reference.former, row, has_holes)))
+        return anomaly
 
-    def warm_up(self, reference: Reference, rows: Array) -> Scores:
+    # Steps
+
+    def warm_up(self, reference: Reference, rows: Array, stamps: Stamps) -> Scores:
         """Scores rows that the reference has learned, which start no episode and move no limit."""
-        measured = reference.scorer.measure(rows)
-        result, _ = _verdict(reference, rows, measured, measured.distance)
+        if stamps.times is not None:
+            self._trail = Trail(self._trail.clock.read(stamps.times)[0])
+        result = judge(reference, rows, None, Trail()).scores()
+        self.seen += len(rows)
         self.tally.add(result)
         return result
 
@@ -93,194 +102,257 @@ class Tracker:
         """
         if reference.names is not self.names:
             self.follow(reference)
-        limit = reference.limit
-        measured = reference.scorer.measure(rows)
-        index = smoothed(measured.distance, self.policy.smoothing, self._level)
-        stop = self._reach(index / limit > 1, most_learned)
-        if stop < len(rows):
-            rows = rows[:stop]
-            index = index[:stop]
-            measured = measured.head(stop)
-        self._level = float(index[-1]) if self.policy.smoothing else None
-        result, contributions = _verdict(reference, rows, measured, index)
-        in_episode = self._count_alarms(result, stamps, contributions)
-        counted = index
-        if len(in_episode):
-            counted = index.copy()
-            counted[in_episode] = np.minimum(index[in_episode], MOST_LIFT * limit)
-        quantiles = self._fill_block(counted)
-        doubted = self._doubted(reference.scorer, measured.moved)
-        if self.policy.learn != "normal":
-            return result, Update(
-                rows[:0] if self.policy.learn == "none" else rows, None, quantiles
+        times = stamps.times
+        judged = judge(reference, rows, times, self._trail)
+        stamps = Stamps(judged.times, stamps.positions, stamps.unit)
+        self._end_silence(stamps)
+        shadowed = self._shadowed_rows()
+        weighed = self._evidence.weigh(judged, stamps, self.seen, self._reach(judged, most_learned))
+        if weighed.stop < len(rows):
+            judged = judge(
+                reference, rows[: weighed.stop], take(times, slice(weighed.stop)), self._trail
             )
-        self._hold(rows, reference.held_rows)
-        if not (len(in_episode) or doubted or measured.distance.max() > MOST_PULL * limit):
-            return result, Update(rows, None, quantiles)
-        weights = MOST_PULL / np.maximum(measured.distance / limit, MOST_PULL)
-        weights[in_episode] = 0
-        weights[doubted] = 0
-        self.tally.withheld += len(weights) - int(np.count_nonzero(weights))
-        return result, Update(*of_weight(rows, weights), quantiles)
+        if self._probation:
+            self._try_former(self._probation, judged)
+        update = self._update(judged, weighed, shadowed)
+        self._trail = judged.trail
+        result = judged.scores(self._settle(weighed.stop))
+        self.tally.add(result)
+        return result, update
 
     def follow(self, reference: Reference) -> None:
         """Takes up the reference's columns."""
         width = len(reference.scorer.basis.var)
-        if self.names and width == len(reference.names):  # a kernel's columns never change
-            change = ColumnChange.by_name(self.names, reference.names)
-            self._run_rows = change.rows(self._run_rows)
-            self._moved = change.take(self._moved)
-            self._jumps = change.take(self._jumps)
-            self.episodes.change_columns(change)
-        elif len(self._moved) != width:
-            self._run_rows = np.empty((0, width))
-            self._moved = np.zeros(width)
-            self._jumps = np.zeros(width)
-        self.names = reference.names
+        names = reference.names
+        if self.names and names != self.names and width == len(names):
+            self._change_columns(ColumnChange.by_name(self.names, names))
+            self.episodes.follow(names, self.seen)
+            self._settle()
+        if len(self._moves.counts) != width:
+            self._moves = Moves(width)
+        if not self._sensors and len(names) <= MOST_SENSORS:
+            self._sensors = Sensors(len(names), self.episodes)
+        self.names = names
 
-    def _reach(self, alarm: Array, most_learned: int) -> int:
-        if self.policy.learn != "normal":
-            return most_learned
-        withheld = int(np.argmin(np.append(alarm, False))) if self.withholding else 0
-        return min(withheld + most_learned, self._earliest_acceptance(alarm))
+    def _change_columns(self, change: ColumnChange) -> None:
+        self._moves.change_columns(change)
+        self._evidence.forget_onset()
+        self._block.forget_views()
+        self._trail = self._trail._replace(recent=None)
+        self._held = self._held and self._held.with_columns(change)
+        if self._probation:
+            self._probation.trail = Trail()
+        if self._sensors:
+            self._sensors.change_columns(change)
 
-    def _earliest_acceptance(self, alarm: Array) -> int:
-        """A run needs an alarm every `gap` rows, so a few cannot make it last."""
-        if len(alarm) <= self.rows_until_acceptance:
-            return len(alarm)
-        wait = self.policy.accept_after
-        needed = max(wait // (self.policy.gap + 1), 1)
-        run = self.episodes.run
-        if run and run.alarms + np.count_nonzero(alarm[: self.rows_until_acceptance]) >= needed:
-            return self.rows_until_acceptance
-        alarmed = np.flatnonzero(alarm)
-        lasts = alarmed[needed - 1 :]
-        dense = np.flatnonzero(lasts - alarmed[: len(lasts)] <= needed * self.policy.gap)
-        return int(alarmed[dense[0]]) + wait if len(dense) else len(alarm)
+    def prime(self, reference: Reference, rows: Array) -> None:
+        """Learns how the features rest from rows that were fitted."""
+        self.follow(reference)
+        if self._sensors:
+            self._sensors.prime(rows)
 
-    def _count_alarms(self, result: Scores, stamps: Stamps, contributions: Array) -> Array:
-        """Gives the rows that are alarms within an episode."""
-        alarmed = result.alarm.nonzero()[0]
-        opened = self.episodes.total
-        if len(alarmed):
-            alarms = self.seen + alarmed, stamps.take(alarmed), result.anomaly[alarmed]
-            alarmed = alarmed[self.episodes.add(*alarms, contributions, self.names)]
-        self.seen += len(result.alarm)
-        self.episodes.advance(self.seen)
-        self.tally.add(result, self.episodes.total - opened)
-        return alarmed
-
-    def _fill_block(self, index: Array) -> list[float]:
-        size = self.policy.block_rows
-        quantiles = []
-        self._block = np.concatenate([self._block, index])
-        while len(self._block) >= size:
-            quantiles.append(quantile(self._block[:size], self.policy.false_alarm_rate))
-            self._block = self._block[size:]
-        return quantiles
-
-    def _doubted(self, scorer: Scorer, moved: Array | None) -> list[np.intp]:
-        """Reports constant columns that move, and gives the rows in which they jump absurdly."""
-        if moved is None or not moved.any():
-            return []
-        rounding = np.spacing(np.abs(scorer.mean.origin[scorer.constant])) * 4
-        before = set(self.moved_names())
-        self._moved[scorer.constant] += (np.abs(moved) > rounding).sum(axis=0)
-        if started := [name for name in self.moved_names() if name not in before]:
-            log.warning(
-                f"{listed(started)} was constant and has started moving: not scored until learned"
+    def _reach(self, judged: Judged, most_learned: int) -> int:
+        count = len(judged.rows)
+        if count > most_learned and self.withholding:
+            most_learned += int(
+                np.argmin(np.append(judged.anomaly > judged.reference.doubt, False))
             )
-        absurd = scorer.absurd_moves(moved)
-        jumps = self._jumps[scorer.constant] + absurd.cumsum(axis=0)
-        self._jumps[scorer.constant] = jumps[-1]
-        return list(np.flatnonzero((absurd & (jumps < MOVES_TO_BELIEVE)).any(axis=1)))
+        if self._probation:
+            count = min(count, self._probation.ends_at - self.seen)
+        return min(count, most_learned)
+
+    def _shadowed_rows(self) -> int:
+        """How many of the next rows follow a withheld alarm too closely to be learned."""
+        episode = self._evidence.episode
+        return (
+            episode.last + 1 + SHADOW_ROWS - self.seen
+            if episode and self._evidence.has_withheld
+            else 0
+        )
+
+    def _update(self, judged: Judged, weighed: Weighed, shadowed: int) -> Update:
+        reference = judged.reference
+        rows = judged.rows
+        quantiles = self._block.add(judged.indices, reference.limit_of, weighed.within)
+        moved = judged.measured.moved
+        doubted = [] if moved is None else self._moves.add(reference.scorer, moved, self.names)
+        weights = None
+        if self.policy.learn == "normal":
+            weights = self._weights(judged, weighed.withheld, doubted, shadowed)
+            self._hold(judged, weights)
+        resolution = self._sensors.add(judged, self.seen, weights) if self._sensors else None
+        if self.policy.learn == "none":
+            return Update(rows[:0], None, quantiles)
+        series = judged.series(weights, list(weighed.within))
+        return Update(*of_weight(rows, weights), quantiles, series, resolution)
+
+    def _weights(
+        self, judged: Judged, withheld: list[int], doubted: list[int], shadowed: int
+    ) -> Array | None:
+        distance = judged.measured.distance
+        most = MOST_PULL * judged.reference.limit
+        if not (withheld or doubted or shadowed > 0 or np.count_nonzero(distance > most)):
+            return None
+        weights: Array = most / np.maximum(distance, most)
+        weights[doubted] = 0
+        weights[: max(shadowed, 0)] = 0
+        after = np.add.outer(withheld, range(SHADOW_ROWS + 1)).astype(int)
+        weights[after[after < len(weights)]] = 0
+        self.tally.withheld += len(weights) - int(np.count_nonzero(weights))
+        return weights
 
     def moved_names(self) -> list[Hashable]:
-        names = self.names
-        return [names[column] for column in np.flatnonzero(self._moved[-len(names) :])]
-
-    def _hold(self, rows: Array, most: int) -> None:
-        run = self.episodes.run
-        length = min(self.seen - run.start, most) if run else 0
-        if length or len(self._run_rows):
-            joined = np.concatenate([self._run_rows, rows[max(len(rows) - length, 0) :]])
-            self._run_rows = joined[len(joined) - length :]
+        return self._moves.names(self.names)
 
     @property
     def withholding(self) -> bool:
-        return self.policy.learn == "normal" and self.episodes.current is not None
+        return self.policy.learn == "normal" and self._evidence.has_withheld
 
     @property
     def rows_until_block_ends(self) -> int:
-        return self.policy.block_rows - len(self._block)
+        return self._block.rows_left
 
     @property
     def rows_until_acceptance(self) -> int:
-        """A shift is accepted only at a multiple of `accept_after` rows into its episode."""
-        wait = self.policy.accept_after
-        run = self.episodes.run
-        return wait - (self.seen - run.start) % wait if run else wait
+        """How many more rows must come before a shift could be accepted or forgotten."""
+        rows = self._evidence.rows_until_check(self.seen)
+        return min(rows, self._probation.ends_at - self.seen) if self._probation else rows
 
-    def lasting_shift(self) -> Array | None:
+    def take_events(self) -> list[tuple[str, Episode]]:
+        """Each change since the last call, in order, with a copy of the episode as it then was.
+
+        The changes are "opened", "closed" and "accepted". Those not yet taken are not stored.
+        """
+        return self.episodes.take_events()
+
+    def _settle(self, count: int = 0) -> Array:
+        """Ends a step of `count` rows, and gives the episode of each."""
+        total = self.episodes.total
+        starts = self.episodes.settle(self.seen, count)
+        self.tally.episodes += self.episodes.total - total
+        self.seen += count
+        return starts
+
+    # Silence
+
+    @property
+    def patience(self) -> float:
+        """The seconds without a row after which `wait` opens an episode; infinite if it won't."""
+        return self._trail.clock.patience if self.names and not self._silence else math.inf
+
+    def wait(self, seconds: float) -> None:
+        """Takes how long there has now been no row, by the time of the stream around this one."""
+        since = self._trail.clock.latest
+        if since is None or seconds < self.patience:
+            return
+        self.end()
+        row = self.seen - 1
+        self._silence = Episode(row, row, since, since + seconds, kind="silent")
+        self.episodes.open(self._silence, row)
+        self._settle()
+
+    def end(self) -> None:
+        """Closes the open episodes, as no more rows are coming."""
+        self._end_silence(Stamps())
+        self._evidence.end(self.seen)
+        self._held = None
+        if self._sensors:
+            self._sensors.end(self.seen)
+        self._settle()
+
+    def _end_silence(self, stamps: Stamps) -> None:
+        if self._silence:
+            self._silence.last_time = stamps.time(0) or self._silence.last_time
+            self.episodes.close(self._silence, self.seen)
+            self._silence = None
+
+    # Shifts
+
+    def _hold(self, judged: Judged, weights: Array | None) -> None:
+        run = self._evidence.run
+        if not run:
+            self._held = None
+            return
+        length = min(self.seen + len(judged.rows) - run.start, judged.reference.held_rows)
+        withheld = np.zeros(len(judged.rows), bool) if weights is None else weights == 0
+        self._held = Shift.of(judged.rows, judged.times, withheld).after(self._held, length)
+
+    def lasting_shift(self) -> Shift | None:
         """The latest rows of the episode, if it has just lasted long enough to be accepted."""
-        episode = self.episodes.current
-        if not (episode and self.withholding):
-            return None
-        if self.rows_until_acceptance < self.policy.accept_after:
-            return None
-        if episode.start_time is None or episode.last_time is None:
-            return self._run_rows
-        lasted = episode.last_time - episode.start_time >= 60 * self.policy.accept_minutes
-        return self._run_rows if lasted else None
+        if self._held and self._evidence.is_lasting_shift(self.seen, self._trail.clock.now):
+            return self._held
+        return None
 
     def accept(self) -> None:
-        self.episodes.close(accepted=True)
+        """Ends the episode whose shift the trainer has taken."""
+        self._evidence.end(self.seen - 1, accepted=True)
+        if self._sensors:
+            self._sensors.drift.end(self.seen - 1, accepted=True)
+        self._settle()
         self.tally.baselines += 1
-        self._level = None
-        self._run_rows = self._run_rows[:0].copy()
+        self._trail = self._trail._replace(level=None)
+        self._held = None
+        self._probation = Probation(self.policy, self.seen)
+
+    def _try_former(self, probation: Probation, judged: Judged) -> None:
+        former = judged.reference.former
+        if not probation.concerns(judged.reference):
+            self._probation = None
+        elif former:
+            probation.add(former, judged.rows, judged.times, self.seen)
+
+    def has_gone_back(self) -> bool:
+        """Whether the rows have just been found to fit the baseline from before their shift."""
+        if not (self._probation and self._probation.has_gone_back(self.seen)):
+            return False
+        self._probation = None
+        return True
+
+    # Saving
 
     def forget_scores(self) -> None:
         """For when the index or its rate has changed, so that earlier scores do not compare."""
-        self._block = self._block[:0]
-        self._level = None
+        self._block = Block(self.policy)
+        self._trail = self._trail._replace(level=None)
 
     def state(self) -> State:
+        held = self._held
         return {
             "seen": self.seen,
-            "level": self._level,
+            "level": self._trail.level,
             "episodes": self.episodes.state(),
-            "block": self._block,
-            "run_rows": self._run_rows,
-            "moved": self._moved,
-            "jumps": self._jumps,
+            "highest": self._block.state(),
+            "run_rows": held and held.rows,
+            "run_labels": held and held.labels,
+            "moved": self._moves.counts,
+            "jumps": self._moves.jumps,
+            "evidence": self._evidence.state(),
+            "trail": self._trail.state(),
+            "sensors": self._sensors and self._sensors.state(),
+            "probation": self._probation and self._probation.state(),
         }
 
     def restore(self, state: "stored.Tracker", names: tuple[Hashable, ...]) -> None:
-        self.names = names if len(state.moved) else ()
         self.seen = state.seen
-        self._level = state.level or None
-        self._block = state.block[-(self.policy.block_rows - 1) :]
-        self._run_rows = state.run_rows
-        self._moved = state.moved
-        self._jumps = state.jumps
         self.episodes.restore(state.episodes)
-
-
-def _verdict(
-    reference: Reference, rows: Array, measured: Measured, index: Array
-) -> tuple[Scores, Array]:
-    """The scores, and each input's contribution to each alarmed row."""
-    anomaly = index / reference.limit
-    warming_up = reference.phase is Phase.WARMING_UP
-    if warming_up:  # the limit cannot be trusted yet, so only a wild value alarms
-        anomaly = np.where(ordinary(rows, reference.bounds), anomaly.clip(max=1), anomaly)
-    alarm = anomaly > 1
-    inputs = len(reference.names)
-    contributions = np.empty((0, inputs))
-    blame = np.full((len(rows), min(inputs, BLAMED)), -1)
-    alarmed = alarm.nonzero()[0]
-    if len(alarmed):
-        contributions = reference.scorer.contributions(measured, alarmed)[:, -inputs:]
-        blame[alarmed] = most_to_blame(contributions)
-    labels = np.full(len(rows), reference.scorer.basis.id), np.full(len(rows), warming_up)
-    return Scores(*measured[:3], anomaly, alarm, blame, *labels), contributions
+        self._silence = next((e for e in self.episodes.ongoing if e.kind == "silent"), None)
+        self._trail = Trail.restore(state.trail, state.level or None)
+        self._held = Shift.restore(state.run_rows, state.run_labels)
+        self._moves.counts = state.moved
+        self._moves.jumps = state.jumps
+        if state.highest:
+            self._block.restore(state.highest)
+        elif state.block is not None:
+            self._block.resume(state.block)
+        if state.evidence:
+            self._evidence.restore(state.evidence)
+        else:
+            self._evidence.resume()
+        if len(state.moved):
+            self.names = names
+        if self.names and len(names) <= MOST_SENSORS:
+            self._sensors = Sensors(len(names), self.episodes)
+        if self._sensors and state.sensors:
+            self._sensors.restore(state.sensors)
+        if state.probation:
+            self._probation = Probation.restore(state.probation, self.policy)

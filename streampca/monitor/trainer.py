@@ -20,24 +20,32 @@ from streampca.core.rows import Array
 from streampca.core.schedule import PROVISIONAL_GROWTH, Phase
 from streampca.core.storage import State
 from streampca.monitor import imputed
-from streampca.monitor.limits import RECENT_BLOCKS, Limit, held_out
+from streampca.monitor.baselines import Baselines, Forgotten, Former
+from streampca.monitor.estimate import Estimator, observed
+from streampca.monitor.judging import Trail, has_views, judge
+from streampca.monitor.limits import RECENT_BLOCKS, Limit, autocorrelation, doubt, held_out
 from streampca.monitor.policy import Policy
-from streampca.monitor.reference import Bounds, Reference, ordinary
-from streampca.monitor.scorer import Scorer
+from streampca.monitor.reference import Reference
+from streampca.monitor.resolution import Resolution
+from streampca.monitor.scorer import Gaussian, Noise, Scorer
+from streampca.monitor.screening import Bounds, ordinary, spikes
+from streampca.monitor.shifts import Shift
 from streampca.monitor.sums import Sums
 from streampca.monitor.tracker import Update
+from streampca.monitor.view_trainer import ViewTrainer
+from streampca.monitor.views import PLAIN
 
 if TYPE_CHECKING:
     from streampca.monitor import stored
 
 log = logging.getLogger("streampca")
 
-EM_STEPS = 15
 # Accepting a shift leaves the past this many times the weight of the shifted rows: the first ratio
 # at which no more than QUIET of them would alarm.
 PAST_RATIOS = (50, 10, 2, 0.1)
 QUIET = 0.05
 DRIFT_WARMUPS = 10
+ROWS_TO_SEE_A_COLUMN = 32
 
 
 class Trainer(Protocol):
@@ -64,8 +72,11 @@ class Trainer(Protocol):
 
     def learn(self, update: Update) -> None: ...
 
-    def accept(self, rows: Array) -> bool:
+    def accept(self, shift: Shift) -> bool:
         """Makes a shift's rows normal, if it can now."""
+
+    def revert(self) -> bool:
+        """Goes back to the baseline from before the last shift, if it has kept that."""
 
 
 class LocalTrainer:
@@ -75,10 +86,15 @@ class LocalTrainer:
         self.model = model
         self.policy = policy
         self.limit = Limit()
-        self.imputed: Covariance | None = None
+        self.estimator = Estimator()
+        self.series = ViewTrainer(model.options)
+        self.baselines = Baselines()
         self.held: Array | None = None  # so that a wild row can be left out once there are more
         self._bounds: Bounds | None = None
         self._origin: Array | None = None  # the components that drift is measured from
+        self._resolution: Resolution | None = None
+        self._memory = 0.0  # the autocorrelation of the first rows, while the limit is young
+        self._due: int | None = None  # the count of rows at which a new column needs a refresh
         self._scorer: Scorer | None = None
         self._reference: Reference | None = None
 
@@ -93,7 +109,10 @@ class LocalTrainer:
         learner = self.model.learner
         if self.phase is Phase.WARMING_UP:
             return max(learner.schedule.warmup - (0 if self.held is None else len(self.held)), 1)
-        return None if self.policy.learn == "none" else learner.rows_until_refresh
+        if self.policy.learn == "none":
+            return None
+        rows = learner.rows_until_refresh
+        return rows if self._due is None else min(rows, max(self._due - learner.n_samples, 1))
 
     @property
     def limit_moves(self) -> bool:
@@ -102,30 +121,65 @@ class LocalTrainer:
 
     def reference(self) -> Reference:
         scorer = self.scorer()
-        limit = self.limit.value(scorer)
         names = self.model.names
         last = self._reference
-        if not last or last.scorer is not scorer or last.limit != limit or last.names is not names:
-            held_rows = self.policy.held_rows(self.model.learner)
-            last = Reference(scorer, limit, self.phase, names, self._bounds, held_rows)
-            self._reference = last
-        return last
+        if last and last.scorer is scorer and last.names is names:
+            return last
+        former = self.baselines.former
+        self._reference = Reference(
+            scorer,
+            self.limit.value or scorer.nominal_limit,
+            self.phase,
+            names,
+            self._bounds,
+            self.policy.held_rows(self.model.learner),
+            self.policy.smoothing,
+            self.series.views,
+            self.series.limit_values,
+            doubt(scorer.basis.n_samples, self._memory),
+            former.trainer.reference() if former else None,
+            self.baselines.is_recent(scorer.basis.n_samples),
+        )
+        return self._reference
 
     def scorer(self) -> Scorer:
         learner = self.model.learner
         basis = learner.basis()
         if not self._scorer or self._scorer.basis is not basis:
-            kind = self._scorer.kind if self._scorer else self._kind(basis)
-            estimate = None
-            if self.imputed and kind == "mahalanobis":
-                estimate = imputed.estimate(learner.summary(), self.imputed)
-            self._scorer = Scorer(basis, kind, self.policy.false_alarm_rate, estimate)
+            self._scorer = self._new_scorer(
+                basis, self._scorer.kind if self._scorer else self._kind(basis)
+            )
+            self.series.solve(self._scorer)
             # The first bases of a stream are mostly sampling noise, which is no drift.
             young = basis.n_samples <= DRIFT_WARMUPS * learner.schedule.warmup
             unset = self._origin is None or (young and not self.limit.settled)
             if self.phase is Phase.LIVE and unset:
                 self._origin = basis.live_axes
         return self._scorer
+
+    def _new_scorer(self, basis: Basis, kind: str) -> Scorer:
+        rate = self.policy.false_alarm_rate
+        self._due = None
+        if kind != "mahalanobis":
+            return Scorer(basis, kind, rate)
+        learner = self.model.learner
+        estimate = None
+        weights = np.full(len(basis.var), basis.mean.weight)
+        if self.estimator or not basis.var.all():
+            summary = learner.summary()
+            weights = observed(summary)
+            if self.estimator.admit(summary):
+                self.series = ViewTrainer(self.model.options)
+            if self.estimator:
+                estimate = self.estimator.solve(summary, self._memory)
+            rows = self.estimator.rows_until_better(summary)
+            if rows and rows < learner.schedule.period:
+                self._due = learner.n_samples + rows
+        bare = Scorer(basis, kind, rate, estimate).distance
+        floor = (
+            self._resolution.floor(bare.covariance, bare.live) if self._resolution else bare.floor
+        )
+        return Scorer(basis, kind, rate, estimate, Noise(floor, weights))
 
     def _kind(self, basis: Basis) -> str:
         """The kind of index. It is fixed until the next baseline, since the limit belongs to it."""
@@ -156,40 +210,79 @@ class LocalTrainer:
         """Learns the warm-up's rows anew, and gives those that were not wild."""
         self._bounds = Bounds.of(rows) if self.policy.learn == "normal" else None
         rows = rows[ordinary(rows, self._bounds)]
+        if phase is Phase.LIVE and self.policy.learn == "normal" and not self.model.kernel:
+            rows = rows[~spikes(rows)]
         self.model.learner.restart(rows, phase)
-        self.imputed = self._scorer = None
+        self.estimator = Estimator()
+        self._scorer = None
         return rows
 
     def learn(self, update: Update) -> None:
-        rows, weights, quantiles = update
-        self._move_limit(quantiles)
+        rows, weights, quantiles, series, resolution = update
+        self._take(quantiles, resolution)
+        if series:
+            self.series.add(series)
         if len(rows):
+            learner = self.model.learner
             self._impute(rows, weights)
-            self.model.learner.learn(rows, weights)
+            learner.learn(rows, weights)
+            if self._due is not None and learner.n_samples >= self._due:
+                learner.refresh()
             self.scorer()  # at once, while the EM sum matches a new basis
 
     def fold(self, sums: Sums) -> None:
         """Takes in updates that were summed elsewhere. It never solves."""
         if sums.history:
-            self.imputed = imputed.continued(self.imputed, sums.imputed, sums.rows, sums.options)
+            self.estimator.add(sums.imputed, sums.rows, sums.options)
             self.model.learner.fold(sums.history.total(), sums.rows)
-        self._move_limit(sums.quantiles)
+        if sums.series:
+            self.series.merge(sums.series)
+        self._take(sums.quantiles, sums.resolution)
 
-    def _move_limit(self, quantiles: list[float]) -> None:
+    def _take(self, quantiles: list[tuple[int, float]], resolution: Resolution | None) -> None:
+        if resolution:
+            self._resolution = resolution.merged(self._resolution)
         if quantiles and self.limit_moves:
-            self.limit.extend(quantiles)
+            for view, value in quantiles:
+                (self.limit if view == PLAIN else self.series.limits[view]).extend([value])
+            self._reference = None
 
     def _impute(self, rows: Array, weights: Array | None) -> None:
         options = self.model.options
-        self.imputed = imputed.extended(self.imputed, self.scorer(), options, rows, weights)
+        holed = imputed.summed(self.scorer(), options, rows, weights)
+        if holed or self.estimator:
+            self.estimator.add(holed, len(rows), options)
 
     def change_columns(self, features: Features, change: ColumnChange) -> None:
         """Keeps what has been learned of the columns that stay."""
+        live = self.phase is Phase.LIVE and self._scorer is not None
+        before = self._estimate() if live and self.scorer().kind == "mahalanobis" else None
         self.model.change_columns(features, change)
-        self.imputed = self._scorer = self._bounds = self._origin = None
+        self._bounds = self._origin = None
+        self._resolution = self._resolution and self._resolution.with_columns(change)
+        if change.adds_holes:
+            self.series = ViewTrainer(self.model.options)
+        self.series.drop_columns(change)
+        if before:
+            self.estimator.change_columns(change, before, self.model.learner.summary())
+        self.baselines.change_columns(change)
+        if self.baselines.former:
+            self.baselines.former.trainer.change_columns(features, change)
         if self.held is not None:
             self.held = change.rows(self.held)
             self._restart(self.held, Phase.WARMING_UP)
+        elif live:
+            self.scorer()
+            if change.adds_holes:
+                self._due = self.model.n_samples + ROWS_TO_SEE_A_COLUMN
+
+    def _estimate(self) -> Gaussian:
+        """Of all the rows so far."""
+        summary = self.model.learner.summary()
+        assert isinstance(summary, Covariance)
+        if self.estimator:
+            return self.estimator.solve(summary, self._memory)
+        return Gaussian(*summary.moments(ddof=1))
 
     def refresh(self) -> None:
         """Solves now, so that the reference reflects every row so far."""
@@ -198,55 +291,105 @@ class LocalTrainer:
                 self._restart(self.held, Phase.WARMING_UP)
             self.model.learner.refresh()
 
-    def accept(self, rows: Array) -> bool:
-        """Keeps as much of the past as lets the rows go quiet."""
-        rows = rows[ordinary(rows, Bounds.of(rows))]
+    # Shifts
+
+    def accept(self, shift: Shift, for_good: bool = False) -> bool:
+        """Keeps as much of the past as lets the rows go quiet, and the baseline from before."""
+        shift = shift.take(ordinary(shift.rows, Bounds.of(shift.rows)))
+        count = len(shift.rows)
         weight = self.scorer().basis.mean.weight
-        split = 2 * len(rows) // 3  # each trial is judged on rows that it has not learned
+        before = self._copy()
+        now = self.model.n_samples
+        split = 2 * count // 3
+        # Each trial is judged on the last rows. At first it learns them too, as a shift's onset may
+        # be unlike the rest. If that kept too much of the past, the shift comes here again.
+        learned = split if self.baselines.is_recent(now) else count
         for ratio in PAST_RATIOS:
-            factor = min(ratio * len(rows) / weight, 1.0)
-            trial = copy.deepcopy(self)
-            trial._rebase(rows[:split], factor * split / len(rows))
-            quiet = not trial.alarms(rows[split:])
+            factor = min(ratio * count / weight, 1.0)
+            trial = self._copy()
+            trial._rebase(shift.take(slice(learned)), factor * learned / count)
+            quiet = not trial.alarms(shift.take(slice(split, None)))
             if quiet:
                 break
-        self._rebase(rows, factor)
+        self._rebase(shift, factor)
         self._origin = self.scorer().basis.live_axes
         if not quiet:
-            self.calibrate(rows, settled=False)
+            self.calibrate(shift.rows, settled=False)
+        self.baselines.keep(
+            before, shift.rows[shift.withheld] if shift.withheld.any() else shift.rows, now
+        )
+        if for_good or self.baselines.is_mode(self.reference(), now):
+            self.baselines.former = None
+        self._reference = None
         log.warning(
-            "new baseline: a shift has persisted, so it is now normal; what was learned before "
-            f"keeps {factor:.0%} of its weight"
+            "new baseline: a shift has persisted, so it is now normal"
+            f"{' unless the rows go back' if self.baselines.former else ' for good'}; "
+            f"what was learned before keeps {factor:.0%} of its weight"
         )
         return True
 
-    def _rebase(self, rows: Array, factor: float) -> None:
-        self.scorer()  # while the EM sum still matches the basis
-        if self.imputed:
-            self.imputed.decay(factor)
+    def _copy(self) -> "LocalTrainer":
+        """A trainer that shares nothing that changes with this one, and has no former baseline."""
+        memo = {id(self.baselines): Baselines(), id(self._reference): None}
+        return copy.deepcopy(self, memo)
+
+    def _rebase(self, shift: Shift, factor: float) -> None:
+        scorer = self.scorer()  # while the EM sum still matches the basis
+        rows = shift.rows[shift.withheld]  # the others have been learned already
+        self.estimator.decay(factor)
         self._impute(rows, None)
+        self.series.rebase(scorer, shift.rows, shift.known_times, factor)
         self.model.learner.rebase(rows, factor)
 
-    def alarms(self, rows: Array) -> bool:
-        """Whether more than a few of these rows would alarm."""
-        reference = self.reference()
-        return bool(np.mean(reference.scorer.measure(rows).distance > reference.limit) > QUIET)
+    def alarms(self, shift: Shift) -> bool:
+        """Whether more than a few of a shift's rows would alarm."""
+        judged = judge(self.reference(), shift.rows, shift.known_times, Trail())
+        return bool(np.mean(judged.anomaly > 1) > QUIET)
+
+    def revert(self, remember: bool = True) -> bool:
+        """Forgets the last shift. Unless it is to `remember` that, it can never become a mode."""
+        former = self.baselines.forget(self.model.n_samples, remember)
+        if not former:
+            return False
+        self.model.learner.revert(former.model.learner)
+        vars(self).update(vars(former), model=self.model, baselines=self.baselines)
+        self.scorer()
+        log.warning("former baseline: the last shift was a fault, so it is forgotten")
+        return True
+
+    def confirm(self) -> None:
+        """Makes the last shift normal for good."""
+        self.baselines.former = self._reference = None
 
     # The limit
 
-    def calibrate(self, sample: Array, settled: bool) -> None:
-        """Sets the limit from a sample of the rows learned. Unless `settled`, it soon moves."""
+    def calibrate(self, sample: Array, settled: bool, times: Array | None = None) -> None:
+        """Sets the limits from a sample of the rows learned. Unless `settled`, they soon move."""
         basis = self.model.learner.basis()
-        self.imputed = self._scorer = self._origin = None
-        if self._kind(basis) == "mahalanobis" and (holed := imputed.converged(sample, EM_STEPS)):
-            # The sample's rows stand for all that were learned.
-            holed.decay(basis.mean.weight / np.count_nonzero(~np.isnan(sample), axis=0).max())
-            self.imputed = holed
+        self.estimator = Estimator()
+        self._scorer = self._origin = None
+        if self._kind(basis) == "mahalanobis":
+            self._take([], Resolution.of(np.diff(sample, axis=0)))
+            sample = self.estimator.start(sample, basis.mean.weight)
+        self._memory = 0.0 if settled else autocorrelation(self.model.unembed(sample))
         first = held_out(sample, self.model.options, self.scorer(), self.policy)
-        self.limit = Limit(first * (RECENT_BLOCKS if settled else 1))
+        self.series.forget_limits()
+        self.set_limit(Limit(first * (RECENT_BLOCKS if settled else 1)))
+        if times is not None and has_views(self.reference()):
+            self.series.fit(self.reference(), sample, times)
+            self._reference = None
+
+    def set_limit(self, limit: Limit, view: int = PLAIN) -> None:
+        if view == PLAIN:
+            self.limit = limit
+        else:
+            self.series.limits[view] = limit
+        self._reference = None
 
     def forget_limit(self) -> None:
         self.limit = Limit()
+        self.series.forget_limits()
+        self.baselines = Baselines()
         self._scorer = None
 
     def drift(self) -> float:
@@ -263,7 +406,13 @@ class LocalTrainer:
         bounds = self._bounds and {"centre": self._bounds.centre, "reach": self._bounds.reach}
         return {
             "limit": np.array(self.limit.recent),
-            "imputed": self.imputed and self.imputed.state(),
+            "imputed": self.estimator.holed and self.estimator.holed.state(),
+            "late": self.estimator.late_state(),
+            "due": self._due,
+            "resolution": self._resolution and np.array(self._resolution),
+            "memory": self._memory,
+            "series": self.series.state(),
+            "shifts": self.baselines.state(),
             "reference": self._origin,
             "scorer": self._scorer.state(basis=not current) if self._scorer else None,
             "bounds": bounds,
@@ -274,9 +423,24 @@ class LocalTrainer:
         self.held = held if held is not None and len(held) and not frozen else None
         self.limit = Limit(state.limit.tolist())
         self._origin = state.origin
-        if state.imputed:
-            self.imputed = Covariance.restore(state.imputed, self.model.options)
+        self._due = state.due
+        self._memory = state.memory
+        self.estimator.restore(state.imputed, state.late)
+        if state.resolution is not None:
+            self._resolution = Resolution(*state.resolution)
+        if state.series:
+            self.series.restore(state.series)
+        if state.shifts:
+            self._restore_shifts(state.shifts)
         if state.bounds:
             self._bounds = Bounds(state.bounds.centre, state.bounds.reach)
         if state.scorer:
             self._scorer = Scorer.restore(state.scorer, self.model.learner.last_basis)
+
+    def _restore_shifts(self, state: "stored.Shifts") -> None:
+        if state.forgotten is not None:
+            self.baselines.forgotten = list(map(Forgotten, state.forgotten, state.expiries))
+        if state.former:
+            trainer = LocalTrainer(Model.restore(state.former.model), self.policy)
+            trainer.restore(state.former.trainer, None)
+            self.baselines.former = Former(trainer, state.former.sample, state.former.accepted_at)

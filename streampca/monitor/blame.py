@@ -1,0 +1,130 @@
+"""Which features are to blame for an index z'Mz, and what they should have read.
+
+Feature j contributes (Mz)_j^2 / M_jj, which is what would go if it alone were put right (Alcala and
+Qin, "Reconstruction-based contribution for process monitoring", 2009). Unlike plain residuals,
+these are largest for the feature at fault. Its correlates still get a share, so an episode puts
+features right one after another, until what is left would not alarm.
+"""
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from streampca.core.rows import Array
+from streampca.monitor.distance import LARGEST
+
+BLAMED = 3  # for each alarmed row
+MOST_NAMED = 5  # for an episode
+# A further feature is named only if it explains this share of what the first does.
+LEAST_SHARE = 0.1
+# A feature is named beside the first if the rows cannot tell the two apart: if putting it right
+# instead leaves no more than this many squared deviations more.
+TIE = 4.0
+
+
+class Metric(Protocol):
+    """The matrix M of an index."""
+
+    @property
+    def diagonal(self) -> Array: ...
+
+    def pull(self, deviations: Array) -> Array:
+        """The deviations times M."""
+
+
+class Suspect(NamedTuple):
+    """One alarmed row, as the view that alarmed saw it."""
+
+    view: int
+    anomaly: float
+    values: Array  # (d,) as they were read
+    deviations: Array  # (d,) from what the view expected, with holes filled
+
+
+def contributions(metric: Metric, deviations: Array, holes: Array | None) -> Array:
+    """(n, d): how much of each row's index would go if one feature alone were put right."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        shares = _gains(metric.pull(deviations), metric.diagonal)
+    if holes is not None:
+        shares[holes] = 0
+    return shares
+
+
+def _gains(pull: Array, diagonal: Array) -> Array:
+    scaled = pull / np.sqrt(np.where(diagonal > 0, diagonal, np.inf))
+    gains: Array = np.fmin(scaled * scaled, LARGEST / len(diagonal))
+    return gains
+
+
+def most_to_blame(shares: Array) -> Array:
+    """Along the last axis, the columns of the few largest contributions, largest first."""
+    return np.argsort(-shares, axis=-1, kind="stable")[..., :BLAMED]
+
+
+def culprits(metric: Metric, suspects: list[Suspect], first_input: int) -> dict[int, float]:
+    """The columns that explain some rows of one view, each with how far off it is in the worst row.
+
+    That is measured from the column's mean given the values that are present and not to blame.
+    """
+    worst = int(np.argmax([suspect.anomaly for suspect in suspects]))
+    deviations = np.array([suspect.deviations for suspect in suspects])
+    holes = np.flatnonzero(np.isnan(suspects[worst].values)).tolist()
+    with np.errstate(over="ignore", invalid="ignore"):
+        pull = metric.pull(deviations)
+        allowed = float(deviations[worst] @ pull[worst]) / suspects[worst].anomaly
+        named, rivals = _select(metric, deviations, pull, holes, allowed, first_input)
+        errors = _errors(metric, pull[worst], named, holes)
+        for rival in rivals:
+            if rival not in errors:
+                errors[rival] = _errors(metric, pull[worst], [rival], holes)[rival]
+    return errors
+
+
+def _select(
+    metric: Metric, deviations: Array, pull: Array, holes: list[int], allowed: float, first: int
+) -> tuple[list[int], list[int]]:
+    """Forward selection. It gives the columns chosen, and those that tie with the first."""
+    named: list[int] = []
+    rivals: list[int] = []
+    largest = 0.0
+    while len(named) < MOST_NAMED:
+        free = holes + named
+        columns = _columns(metric, free, pull.shape[1])
+        weights = solved(columns[:, free], columns) if free else columns
+        left = pull - pull[:, free] @ weights
+        diagonal = metric.diagonal - (columns * weights).sum(axis=0)
+        gains = _gains(left, diagonal * (diagonal > 1e-9 * metric.diagonal)).sum(axis=0)
+        gains[free] = 0
+        gains[:first] = 0
+        best = int(gains.argmax())
+        explained = np.vecdot(deviations, left).mean() <= allowed
+        if not gains[best] > LEAST_SHARE * largest or (named and explained):
+            break
+        if not named:
+            largest = gains[best]
+            close = gains > max(largest - TIE, 0.9 * largest)
+            rivals = [int(j) for j in most_to_blame(gains) if close[j]]
+        named.append(best)
+    return named, rivals
+
+
+def _columns(metric: Metric, columns: list[int], width: int) -> Array:
+    units = np.zeros((len(columns), width))
+    units[np.arange(len(columns)), columns] = 1
+    return metric.pull(units)
+
+
+def _errors(metric: Metric, pull: Array, named: list[int], holes: list[int]) -> dict[int, float]:
+    free = named + holes
+    if not named:
+        return {}
+    errors = solved(_columns(metric, free, len(pull))[:, free], pull[free])
+    return dict(zip(named, errors.tolist(), strict=False))
+
+
+def solved(matrix: Array, right: Array) -> Array:
+    """Least squares, scaled first so that the columns' units do not matter."""
+    scale = np.sqrt(np.where(matrix.diagonal() > 0, matrix.diagonal(), 1))
+    inverse = np.linalg.pinv(matrix / np.outer(scale, scale), hermitian=True)
+    solution: Array = (inverse / np.outer(scale, scale)) @ right
+    return solution
