@@ -9,7 +9,6 @@ from typing import NamedTuple
 from streampca.core.errors import SettingError
 from streampca.kafka.client import DEFAULTS, Cluster, ClusterError, Trouble
 from streampca.kafka.properties import Properties, canonical, is_for_registry, masked, place_of
-from streampca.kafka.properties import read_properties as read_properties
 
 TOPIC = re.compile(r"[A-Za-z0-9._-]{1,249}")
 MODULES = {"confluent-kafka": "confluent", "kafka-python": "kafkapython"}

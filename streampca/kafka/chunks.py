@@ -28,8 +28,13 @@ CHUNK_BYTES = 512 * 1024
 VERSION = 1
 
 
-def chunked(topic: str, name: str, value: bytes, partition: int = 0) -> Messages:
-    parts = [value[span] for span in spans(len(value), CHUNK_BYTES)]
+def chunk_count(value: bytes) -> int:
+    return -(-len(value) // CHUNK_BYTES)
+
+
+def chunked(topic: str, name: str, value: bytes, partition: int = 0, before: int = 0) -> Messages:
+    """Tombstones follow for the rest of the `before` chunks that the name had. b"" deletes it."""
+    parts: list[bytes | None] = [value[span] for span in spans(len(value), CHUNK_BYTES)]
     labels = {
         "version": VERSION,
         "id": os.urandom(8).hex(),
@@ -37,18 +42,21 @@ def chunked(topic: str, name: str, value: bytes, partition: int = 0) -> Messages
         "crc32": zlib.crc32(value),
     }
     headers = [(label, str(text).encode()) for label, text in labels.items()]
-    keys, count = [f"{name}/{index}".encode() for index in range(len(parts))], len(parts)
+    parts += [None] * (before - len(parts))
+    count = len(parts)
+    keys = [f"{name}/{index}".encode() for index in range(count)]
     return Messages(topic, parts, keys, [headers] * count, [0] * count, [partition] * count)
 
 
 class Value(NamedTuple):
     name: str
-    data: bytes
+    data: bytes  # empty if it was deleted
     offset: int  # of its last chunk
 
 
 def latest(values: Iterable[Value]) -> dict[str, bytes]:
-    return {value.name: value.data for value in values}
+    found = {value.name: value.data for value in values}
+    return {name: data for name, data in found.items() if data}
 
 
 @dataclass
@@ -123,6 +131,9 @@ class Log:
                     "or is from a newer release"
                 )
             name, _, index = (key or b"").decode().rpartition("/")
+            if value is None:
+                yield from [Value(name, b"", offset)] if index == "0" else []
+                continue
             if index == "0":
                 self._partial[name] = _Partial(labels["id"], offset)
             partial = self._partial.get(name)
@@ -130,7 +141,7 @@ class Log:
             if not partial or partial.id != labels["id"] or len(partial.parts) != int(index):
                 self._partial.pop(name, None)
                 continue
-            partial.parts.append(value or b"")
+            partial.parts.append(value)
             if b"%d" % len(partial.parts) == labels["count"]:
                 whole = b"".join(self._partial.pop(name).parts)
                 if b"%d" % zlib.crc32(whole) != labels["crc32"]:

@@ -78,7 +78,7 @@ class Commit(NamedTuple):
 
 class Messages(NamedTuple):
     topic: str
-    values: Sequence[bytes]
+    values: Sequence[bytes | None]
     keys: Sequence[bytes | None]
     headers: Sequence[Any]
     timestamps: Sequence[int]  # 0 is now

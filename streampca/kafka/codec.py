@@ -1,17 +1,20 @@
 """Kafka records to batches, and outputs and rejects to Kafka messages."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from streampca.kafka.client import Messages
 from streampca.kafka.limits import DEFAULT_LIMITS, Limits
 from streampca.kafka.values import NEEDS_REGISTRY, ValueReader, without_schema_header
-from streampca.monitor.watch import Scores
 from streampca.pipeline import encode
 from streampca.pipeline.batch import Batch, Problems, Records, Reject
 from streampca.pipeline.decode import Decoder
+from streampca.pipeline.labels import Labels
+from streampca.pipeline.outputs import Outputs
 from streampca.pipeline.selection import Selection
 
 MAX_VALUE_BYTES = 2**24
@@ -27,6 +30,8 @@ def _header_bytes(headers: Any) -> int:
 
 
 class RecordDecoder:
+    """Reads the values as any source's, and adds what only Kafka has: its times and keys."""
+
     def __init__(
         self, selection: Selection, properties: Mapping[str, str], sink: Limits = DEFAULT_LIMITS
     ) -> None:
@@ -51,26 +56,48 @@ class RecordDecoder:
         self._decoder.settle(self._plain(records)[0])
 
     def decode(self, records: Records) -> Batch:
-        batch = self._decoder.decode(*self._plain(records))
-        batch = batch.without(_refused_by(self._sink, batch, records), lambda place: b"")
-        batch.rejects = [self._as_received(reject, records) for reject in batch.rejects]
-        kept = records if batch.kept is None else records[batch.kept.tolist()]
-        batch.envelopes = without_schema_header(kept)
-        return batch
+        batch = self._decoder.decode(*self._plain(records)).located(
+            record=lambda place: records.values[place] or b"",
+            positions=np.fromiter(records.offsets, np.int64, len(records)),
+            unit="offset",
+            envelopes=records,
+        )
+        if not batch.series:  # whose outputs carry nothing of their records
+            batch = batch.without(_refused_by(self._sink, batch, records))
+        settings = self.selection.settings
+        times = batch.times
+        if times is None and not settings.untimed:
+            times = records.seconds()[batch.places]
+        keys = batch.keys
+        if keys is None and settings.per_key:
+            assert batch.places is not None
+            keys = Labels.of(records.keys).mapped(_key_text).take(batch.places)
+        ends = _tombstones(records) if keys and batch.skipped else ()
+        rejects = tuple(self._explained(reject, records) for reject in batch.rejects)
+        return replace(batch, times=times, keys=keys, tombstones=ends, rejects=rejects)
 
-    def _as_received(self, reject: Reject, records: Records) -> Reject:
-        value = records.values[reject.place]
-        if self._reader.lacks_registry(value, records.headers[reject.place]):
-            reject = reject._replace(reason=f"it is {NEEDS_REGISTRY}")
-        return reject._replace(record=value or b"")
+    def _explained(self, reject: Reject, records: Records) -> Reject:
+        if self._reader.lacks_registry(records.values[reject.place], records.headers[reject.place]):
+            return reject._replace(reason=f"it is {NEEDS_REGISTRY}")
+        return reject
+
+
+def _key_text(key: bytes | None) -> str | None:
+    return None if key is None else key.decode(errors="surrogateescape")
+
+
+def _tombstones(records: Records) -> tuple[tuple[int, str], ...]:
+    places = (place for place, value in enumerate(records.values) if value is None)
+    return tuple((place, key) for place in places if (key := _key_text(records.keys[place])))
 
 
 def _refused_by(sink: Limits, batch: Batch, records: Records) -> Problems:
     """Finds the records whose outputs the sink would not take, before any is learned."""
+    assert batch.places is not None
     added = min(FIGURES_BYTES + SCORE_BYTES * batch.rows.shape[1], 100_000)
     most = sink.carried_bytes(added)
     third = most // 3
-    fields = batch.fields if batch.fields and any(batch.fields) else ()
+    fields = batch.inputs.carried.as_json() or ()
     if (
         not (sink.needs_key and None in records.keys)
         and max(map(len, map(msgspec.json.encode, fields)), default=0) < third
@@ -79,9 +106,9 @@ def _refused_by(sink: Limits, batch: Batch, records: Records) -> Problems:
     ):
         return {}
     problems: Problems = {}
-    for row, place in enumerate(range(len(batch)) if batch.kept is None else batch.kept.tolist()):
+    for place in batch.places.tolist():
         size = len(records.keys[place] or b"") + _header_bytes(records.headers[place])
-        size += len(msgspec.json.encode(fields[row])) if fields else 0
+        size += len(msgspec.json.encode(fields[place])) if fields else 0
         if sink.needs_key and records.keys[place] is None:
             problems[place] = "it has no key, and the sink has cleanup.policy=compact"
         elif size > most:
@@ -92,18 +119,19 @@ def _refused_by(sink: Limits, batch: Batch, records: Records) -> Problems:
     return problems
 
 
-def outputs(
-    topic: str,
-    partitions: int,
-    batch: Batch,
-    result: Scores,
-    names: list[str],
-    sink: Limits = DEFAULT_LIMITS,
-) -> Messages:
-    values, records = encode.json_values(batch, result, names), batch.envelopes
-    if records is None:  # from a file: one partition keeps the order
-        count = len(values)
-        return Messages(topic, values, [None] * count, [None] * count, [0] * count, [0] * count)
+def outputs(topic: str, partitions: int, outputs: Outputs, sink: Limits) -> Messages:
+    values = encode.json_values(outputs)
+    count = len(values)
+    records = outputs.envelopes
+    if records is None:  # from a file, or assembled
+        names = outputs.keys.tolist() if outputs.keys else [None] * count
+        keys = [name.encode() if name else b"" if sink.needs_key else None for name in names]
+        stamps = [0] * count
+        if outputs.times is not None:
+            stamps = sink.timestamps((1000 * outputs.times).astype(np.int64).tolist())
+        # Rows with no key go to one partition, which keeps their order.
+        return Messages(topic, values, keys, [None] * count, stamps, [-bool(key) for key in keys])
+    records = without_schema_header(records)
     timestamps = sink.timestamps(records.timestamps)
     # A record with no key follows its source partition, which keeps those in order too.
     places = [-1] * len(values)
@@ -113,14 +141,16 @@ def outputs(
     return Messages(topic, values, records.keys, records.headers, timestamps, places)
 
 
-def rejected(
-    topic: str, source: str, records: Records, rejects: list[Reject], limits: Limits
-) -> Messages:
+def rejected(topic: str, source: str, outputs: Outputs, limits: Limits) -> Messages:
     """Each record as it was, with its reason and position in added headers."""
+    records = outputs.inputs.envelopes
+    assert records
     values, keys, headers = [], [], []
     most = limits.carried_bytes(LABELS_BYTES)
-    for place, reason, value, _ in rejects:
-        key, own = records.keys[place], records.headers[place] or []
+    for place, reason in outputs.rejects:
+        value = records.values[place] or b""
+        key = records.keys[place]
+        own = records.headers[place] or []
         labels = {
             "reason": reason[:2000],
             "topic": source,

@@ -6,10 +6,10 @@ any other worker.
 
 import logging
 import math
-import time
 from collections import deque
 
 from streampca.core.histogram import Histogram
+from streampca.core.schedule import Phase
 from streampca.kafka import published
 from streampca.kafka.chunks import Log, Value, chunked
 from streampca.kafka.client import Cluster, ClusterError, Messages
@@ -17,6 +17,7 @@ from streampca.kafka.job import Job
 from streampca.kafka.pace import Pace
 from streampca.kafka.state import Checkpoint
 from streampca.kafka.warmup import Sampler
+from streampca.pipeline.lane import Lane
 
 log = logging.getLogger("streampca")
 
@@ -37,86 +38,105 @@ def follow_deltas(job: Job, cluster: Cluster, checkpoint: Checkpoint) -> Log:
 
 
 class Leader:
+    """Holds its own copy of the checkpoint, which it fills from the sample and then from deltas."""
+
     def __init__(
         self, job: Job, cluster: Cluster, checkpoint: Checkpoint, solves: Histogram
     ) -> None:
-        self.job, self.cluster, self.checkpoint, self.solves = job, cluster, checkpoint, solves
-        self.sampler = None if checkpoint.final else Sampler(job, cluster, checkpoint.names)
-        self.deltas = None if job.settings.per_key else follow_deltas(job, cluster, checkpoint)
-        self.pace, self.unsaved = Pace(), False
-        self.published_id, self.republish_at = 0, -math.inf
-        self.solved = self.model_debt_paid = time.monotonic()
+        self.job = job
+        self.cluster = cluster
+        self.checkpoint = checkpoint
+        self.solves = solves
+        self.sampler: Sampler | None = None
+        if checkpoint.phase is Phase.WARMING_UP:
+            self.sampler = Sampler(job, cluster, checkpoint.schema)
+        self.deltas: Log | None = None
+        self.pace = Pace(job.clock)
+        self.saved_folded = checkpoint.folded  # as it was in the last checkpoint
+        self.published_id = 0
+        self.republish_at = -math.inf
+        self.solved_at = self.model_debt_paid = job.clock()
         self.saved: deque[tuple[float, int]] = deque()  # when, and where to resume
 
     def turn(self) -> list[Messages]:
         """What to add to this round's transaction."""
+        checkpoint = self.checkpoint
         if self.sampler:
-            changed = self.sampler.advance(self.checkpoint)
-            if self.checkpoint.final:
+            changed = self.sampler.advance(checkpoint)
+            if checkpoint.phase is Phase.LIVE:
                 self.sampler.close()
                 self.sampler = None
             return self._publish() if changed else []
-        if not self.deltas:
+        if not checkpoint.lane:
             return []
+        self.deltas = self.deltas or follow_deltas(self.job, self.cluster, checkpoint)
         self._delete_behind()
         urgent = False
         for value in self.deltas.read():
-            urgent |= self._fold(value)
-        self.checkpoint.resume = self.deltas.resume
-        now = time.monotonic()
-        stale = now > self.republish_at
-        overdue = self.unsaved and self.pace.ready and now - self.pace.last > CHECKPOINT_SECONDS
-        return self._publish() if self._refresh(urgent) or urgent or stale or overdue else []
+            urgent |= self._fold(checkpoint.lane, value)
+        checkpoint.resume = self.deltas.resume
+        expiring = self.job.clock() > self.republish_at
+        unsaved = checkpoint.folded != self.saved_folded
+        overdue = unsaved and self.pace.ready and self.pace.seconds_since > CHECKPOINT_SECONDS
+        refreshed = self._refresh(checkpoint.lane, urgent)
+        return self._publish() if refreshed or urgent or expiring or overdue else []
 
-    def _fold(self, value: Value) -> bool:
-        """Says whether a worker is waiting, or the delta led to a new baseline."""
-        assert self.checkpoint.monitor
-        baseline = self.checkpoint.monitor.baseline
+    def _fold(self, lane: Lane, value: Value) -> bool:
+        """Says whether a worker is waiting, or the delta changed the baseline or the columns."""
         delta = self.checkpoint.fold(value, self.job)
-        self.unsaved = True
-        # Several partitions may report one shift. After the first, it does not alarm.
-        if delta and delta.shift is not None and baseline.alarms(delta.shift):
-            baseline.accept(delta.shift)
-            return True
-        return bool(delta and delta.awaited)
-
-    def _refresh(self, urgent: bool) -> bool:
-        assert self.checkpoint.monitor
-        baseline = self.checkpoint.monitor.baseline
-        learner, now = baseline.learner, time.monotonic()
-        known = learner.basis().n_samples
-        timer = now - self.solved >= self.job.settings.refresh_seconds
-        affordable = self.model_debt_paid - now < MODEL_BURST_BYTES / MODEL_BYTES_A_SECOND
-        due = urgent or (self.pace.ready and (timer or learner.n_samples - known >= learner.period))
-        doubled = learner.n_samples >= 2 * known
-        if learner.n_samples == known or not (doubled or (due and affordable)):
+        if not delta:
             return False
-        learner.solve_seconds, self.solved = self.solves, now
-        learner.refresh()
-        baseline.scorer()
+        trainer = lane.stream.trainer
+        # Several partitions may report one shift. After the first, it does not alarm.
+        shift = delta.sums.shift
+        accepted = shift is not None and trainer.alarms(shift) and trainer.accept(shift)
+        columns = lane.model.names, lane.counters
+        lane.stream.tracker.seen = lane.model.n_samples  # for the log
+        lane.apply(self.checkpoint.granted(delta))
+        return delta.awaited or accepted or columns != (lane.model.names, lane.counters)
+
+    def _refresh(self, lane: Lane, urgent: bool) -> bool:
+        learner = lane.model.learner
+        now = self.job.clock()
+        counts = learner.basis().n_samples, learner.n_samples
+        timer = now - self.solved_at >= self.job.settings.refresh_seconds
+        affordable = self.model_debt_paid - now < MODEL_BURST_BYTES / MODEL_BYTES_A_SECOND
+        due = urgent or (self.pace.ready and (timer or learner.schedule.is_due(*counts)))
+        if counts[0] == counts[1] or not (
+            learner.schedule.is_overdue(*counts) or (due and affordable)
+        ):
+            return False
+        learner.solve_seconds = self.solves
+        self.solved_at = now
+        lane.stream.trainer.refresh()
+        lane.stream.trainer.reference()  # which the checkpoint then holds
         return True
 
     def _publish(self) -> list[Messages]:
-        job, monitor, now, messages = self.job, self.checkpoint.monitor, time.monotonic(), []
-        if self.deltas and monitor and monitor.pca.n_samples_seen_:
-            id = monitor.pca.basis.id
+        job = self.job
+        lane = self.checkpoint.lane
+        now = job.clock()
+        messages = []
+        if lane and lane.model.n_samples:
+            id = lane.model.learner.basis().id
             if id != self.published_id or now > self.republish_at:
-                model = published.dumps(monitor.pca)
+                model = published.dumps(lane.model)
                 messages.append(chunked(job.topic("models"), str(id), model))
-                self.published_id, self.republish_at = id, now + REPUBLISH_SECONDS
+                self.published_id = id
+                self.republish_at = now + REPUBLISH_SECONDS
                 debt = len(model) / MODEL_BYTES_A_SECOND
                 self.model_debt_paid = max(self.model_debt_paid, now) + debt
         value = self.checkpoint.dumps(job)
         self.pace.spend(len(value))
-        self.unsaved = False
+        self.saved_folded = self.checkpoint.folded
         self.saved.append((now, self.checkpoint.resume))
         return [*messages, chunked(job.topic("checkpoint"), "checkpoint", value)]
 
     def _delete_behind(self) -> None:
         """A failed round ends this leader, so every checkpoint in `saved` has been committed."""
-        if not self.saved or time.monotonic() - self.saved[0][0] < 2 * DELETE_SECONDS:
+        if not self.saved or self.job.clock() - self.saved[0][0] < 2 * DELETE_SECONDS:
             return
-        while self.saved and time.monotonic() - self.saved[0][0] >= DELETE_SECONDS:
+        while self.saved and self.job.clock() - self.saved[0][0] >= DELETE_SECONDS:
             _, resume = self.saved.popleft()
         try:
             self.cluster.delete_before(self.job.topic("deltas"), resume)

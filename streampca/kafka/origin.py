@@ -56,7 +56,7 @@ class Origin:
         checkpoint.source_id = self.id
         if earlier in (None, self.id):
             return False
-        if checkpoint.monitor and not job.settings.per_key:
+        if checkpoint.lane:
             with closing(follow_deltas(job, self.cluster, checkpoint)) as deltas:
                 for value in deltas.read_to_end():
                     checkpoint.fold(value, job)

@@ -1,18 +1,30 @@
 """Spaces out the writing of state, so that a large one does not crowd out the records."""
 
-import time
+from streampca.pipeline.gather import Clock
 
 MIN_SECONDS = 0.5
 BYTES_A_SECOND = 2_000_000
 
 
 class Pace:
-    def __init__(self) -> None:
-        self.last, self.wait = time.monotonic(), MIN_SECONDS
+    """Holds when state was last written, and how long to wait after that."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._last = clock()
+        self._wait = MIN_SECONDS
+
+    @property
+    def seconds_since(self) -> float:
+        return self._clock() - self._last
 
     @property
     def ready(self) -> bool:
-        return time.monotonic() - self.last >= self.wait
+        return self.seconds_since >= self._wait
+
+    def hurry(self) -> None:
+        self._wait = 0.0
 
     def spend(self, size: int) -> None:
-        self.last, self.wait = time.monotonic(), max(MIN_SECONDS, size / BYTES_A_SECOND)
+        self._last = self._clock()
+        self._wait = max(MIN_SECONDS, size / BYTES_A_SECOND)

@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 from typing import NamedTuple
 
 from streampca.kafka import codec, topics
-from streampca.kafka.address import Address, reach, read_properties
+from streampca.kafka.address import Address, reach
 from streampca.kafka.client import (
     ROUND_RECORDS,
     ROUND_SECONDS,
@@ -19,12 +19,14 @@ from streampca.kafka.client import (
 )
 from streampca.kafka.limits import Limits
 from streampca.kafka.origin import CHECK_SECONDS, existing_id
+from streampca.kafka.properties import read_properties
 from streampca.kafka.worker import pause_after
-from streampca.monitor.watch import Scores
 from streampca.pipeline.batch import Batch, Records
-from streampca.pipeline.selection import GATHER_SECONDS, SAMPLE_RECORDS, Selection
+from streampca.pipeline.gather import SAMPLE_RECORDS, Gathering
+from streampca.pipeline.outputs import Outputs, Sink
+from streampca.pipeline.selection import Selection
+from streampca.pipeline.settings import Settings
 from streampca.pipeline.stats import Stats
-from streampca.pipeline.step import Sink
 
 NEW_PARTITIONS_SECONDS = 10
 
@@ -80,17 +82,15 @@ class Source:
                 raise ClusterError(f"records of {self.topic} expired before they were read")
         with closing(self.cluster.consumer(self.topic, None)) as consumer:
             consumer.seek(self.positions)
-            parts, since = list[Records](), None
+            parts: list[Records] = []
+            gathering = Gathering(time.monotonic)
             now = looked = checked = time.monotonic()
             while not self._done(self.positions):
                 wait = max(now + ROUND_SECONDS - time.monotonic(), 0)
                 parts += filter(None, [consumer.poll(wait, ROUND_RECORDS)])
                 reached, now = self.positions | consumer.positions(), time.monotonic()
-                since = since or (now if parts else None)
-                young = (
-                    since and now - since < GATHER_SECONDS and sum(map(len, parts)) < SAMPLE_RECORDS
-                )
-                if not self.decoder and young and not self._done(reached):
+                is_gathered = self.decoder or gathering.is_over(sum(map(len, parts)))
+                if parts and not (is_gathered or self._done(reached)):
                     continue
                 if reached != self.positions or now - checked > CHECK_SECONDS:
                     self._check_topic()
@@ -109,28 +109,22 @@ class Source:
         if not (decoder and self.selection.names):
             decoder = codec.RecordDecoder(self.selection, self.properties)
             decoder.settle(records[:SAMPLE_RECORDS])
-        batch, self.decoder = decoder.decode(records), decoder
-        batch.origin = self.topic
-        batch.rejects = [
-            r._replace(place=records.offsets[r.place], partition=records.partitions[r.place])
-            for r in batch.rejects
-        ]
-        return batch
+        self.decoder = decoder
+        return decoder.decode(records).located(origin=self.topic)
 
 
 class _TopicSink(NamedTuple):
     producer: Producer
     topic: str
-    selection: Selection
+    limits: Limits
 
-    def write(self, batch: Batch, result: Scores) -> None:
-        """To the first partition, which keeps a file's order."""
-        self.producer.send(codec.outputs(self.topic, 1, batch, result, self.selection.names))
+    def write(self, outputs: Outputs) -> None:
+        if len(outputs):
+            self.producer.send(codec.outputs(self.topic, 1, outputs, self.limits))
 
 
 @contextmanager
-def open_sink(address: Address, selection: Selection) -> Iterator[Sink]:
-    settings = selection.settings
+def open_sink(address: Address, settings: Settings) -> Iterator[Sink]:
     cluster = reach(address, settings.client, read_properties(settings), must_exist=False)
     with closing(cluster):
         if not cluster.partitions(address.topic):
@@ -141,5 +135,5 @@ def open_sink(address: Address, selection: Selection) -> Iterator[Sink]:
                 f"{address.topic} has cleanup.policy=compact, and a file's records have no keys"
             )
         with closing(cluster.producer(None, limits.batch_bytes)) as producer:
-            yield _TopicSink(producer, address.topic, selection)
+            yield _TopicSink(producer, address.topic, limits)
             producer.flush()

@@ -10,32 +10,31 @@ from typing import Any, Self
 
 from streampca.core import storage
 from streampca.core.basis import Basis
-from streampca.core.estimator import StreamingPCA
 from streampca.core.features import Features
-from streampca.core.kernel import inputs_of
+from streampca.core.fourier import inputs_of
 from streampca.core.learned import Learned
+from streampca.core.model import Model
 from streampca.core.rows import Array
-from streampca.core.storage import State
+from streampca.kafka import stored
 from streampca.kafka.address import Address, reach
 from streampca.kafka.chunks import Log
 from streampca.kafka.client import ClusterError
 
 
-def dumps(pca: StreamingPCA) -> bytes:
-    assert pca.features
-    slim = replace(pca.basis, covariance=None)
+def dumps(model: Model) -> bytes:
+    slim = replace(model.learner.basis(), covariance=None)
     return storage.dumps(
-        {"features": pca.features.names, "arguments": pca.arguments(), "basis": slim.state()}
+        {"features": model.names, "arguments": model.arguments(), "basis": slim.state()}
     )
 
 
 class Published(Learned):
     """One basis, with the learned values of `StreamingPCA`."""
 
-    def __init__(self, state: State) -> None:
-        self._basis = Basis.restore(state["basis"])
-        self.features: list[str] = list(state["features"])
-        self.arguments: dict[str, Any] = dict(state["arguments"])
+    def __init__(self, state: stored.Published) -> None:
+        self._basis = Basis.restore(state.basis)
+        self.features: list[str] = list(state.features)
+        self.arguments: dict[str, Any] = dict(state.arguments)
 
     @property
     def basis(self) -> Basis:
@@ -92,7 +91,7 @@ class ModelReader:
             raise ClusterError(
                 f"{self.topic} has no model{'' if id is None else f' {id}'}{expired}"
             )
-        return storage.loads(found[1], self.topic, Published)
+        return storage.loads(found[1], self.topic, stored.Published, Published)
 
     def close(self) -> None:
         self._log.close()

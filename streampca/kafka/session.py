@@ -12,25 +12,24 @@ in memory is dropped and rebuilt from what is committed. Any error ends the sess
 import logging
 import os
 import sys
-import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import ExitStack
+from functools import partial
 
-from streampca.core.threads import suit_width
+from streampca.core.schedule import Phase
 from streampca.kafka import codec, positions
 from streampca.kafka.chunks import Log, Value, chunked, latest
 from streampca.kafka.client import ROUND_RECORDS, ROUND_SECONDS, Cluster, Commit, Messages
+from streampca.kafka.engines import Engines
 from streampca.kafka.job import Job
 from streampca.kafka.leader import Leader
 from streampca.kafka.origin import Origin
-from streampca.kafka.perkey import PerKey
-from streampca.kafka.reasons import Reasons
-from streampca.kafka.shared import Shared
+from streampca.kafka.shared import SharedEngines
 from streampca.kafka.state import Checkpoint
 from streampca.kafka.transactions import Transactions
-from streampca.monitor.watch import Scores
-from streampca.pipeline import models
-from streampca.pipeline.batch import Batch, Records
+from streampca.pipeline.batch import Records
+from streampca.pipeline.engine import pump
+from streampca.pipeline.outputs import Outputs
 from streampca.pipeline.stats import Stats
 
 log = logging.getLogger("streampca")
@@ -38,12 +37,33 @@ log = logging.getLogger("streampca")
 GLANCE_SECONDS = 0.002
 
 
+class Outbox:
+    """The sink of one round. It holds the messages, and the outputs to count once they commit."""
+
+    def __init__(self, session: "Session") -> None:
+        self.session = session
+        self.messages: list[Messages] = []
+        self.outputs: list[Outputs] = []
+
+    def write(self, outputs: Outputs) -> None:
+        job = self.session.job
+        limits = self.session.transactions
+        self.outputs.append(outputs)
+        if len(outputs):
+            partitions = self.session.sink_partitions
+            self.messages.append(codec.outputs(job.sink, partitions, outputs, limits.sink))
+        if outputs.rejects:
+            topic = job.topic("rejected")
+            self.messages.append(codec.rejected(topic, job.source, outputs, limits.rejected))
+
+
 class Session:
-    def __init__(
-        self, job: Job, cluster: Cluster, stats: Stats, reasons: Reasons, cleanup: ExitStack
-    ) -> None:
-        self.job, self.cluster, self.stats = job, cluster, stats
-        self.reasons = reasons
+    """One worker's place in the group, with all that it rebuilds after a rebalance."""
+
+    def __init__(self, job: Job, cluster: Cluster, stats: Stats, cleanup: ExitStack) -> None:
+        self.job = job
+        self.cluster = cluster
+        self.stats = stats
         self.origin = Origin(job, cluster)
         self.id = f"{job.name}.{os.urandom(8).hex()}"
         self.sink_partitions = cluster.partitions(job.sink)
@@ -58,7 +78,9 @@ class Session:
         self.transactions = Transactions(job, cluster, self.consumer, self.id)
         cleanup.callback(self.transactions.close)
         cleanup.callback(self._resign)
-        self.changes, self.started = 0, time.monotonic()
+        self.changes = 0
+        self.started = job.clock()
+        self.engines: Engines | None = None  # once it has partitions, and a checkpoint to go by
         self.leader: Leader | None = None
         self.positions: dict[int, positions.Position] = {}
         self.committed: dict[int, Commit] = {}
@@ -66,11 +88,11 @@ class Session:
 
     def turn(self, flush: bool) -> None:
         """One round. `flush` stores what has been learned even if that is not due."""
-        was_final = bool(self.checkpoint and self.checkpoint.final)
-        most = self.model.round_records if self.positions and was_final else sys.maxsize
-        wait = max(self.started + ROUND_SECONDS - time.monotonic(), 0)
+        phase = self.checkpoint.phase if self.checkpoint else Phase.WARMING_UP
+        most = self.engines.round_records if self.engines and phase is Phase.LIVE else sys.maxsize
+        wait = max(self.started + ROUND_SECONDS - self.job.clock(), 0)
         records = self.consumer.poll(wait, min(most, ROUND_RECORDS)) if most else Records.joined([])
-        self.started = time.monotonic()
+        self.started = self.job.clock()
         self.origin.check_now_and_then()
         if self.consumer.changes != self.changes:
             self._rebuild()
@@ -79,15 +101,17 @@ class Session:
         adopted = self._follow(self.checkpoints.read(0 if most else GLANCE_SECONDS))
         if not self.consumer.owned:
             return
-        if adopted and not was_final:
+        if adopted and phase is Phase.WARMING_UP:
             self._start_reading()  # what was held back for this model is read again
             return
-        if adopted and self.checkpoint and self.checkpoint.monitor:
-            self.model.adopt(self.checkpoint.monitor)
-        outbox, batches = self._process(records) if self.positions else ([], [])
-        outbox += self._store(flush)
-        self._commit(outbox + (self.leader.turn() if self.leader else []))
-        self._report(batches)
+        outbox = Outbox(self)
+        if self.engines and self.checkpoint:
+            if adopted:
+                self.engines.adopt(self.checkpoint)
+            self._process(self.engines, records, outbox)
+            outbox.messages += self._store(self.engines, flush)
+        self._commit(outbox.messages + (self.leader.turn() if self.leader else []))
+        self._report(outbox.outputs)
 
     def _follow(self, values: Iterable[Value]) -> bool:
         """A model is adopted only by reading it back, so no output names one that was aborted."""
@@ -103,9 +127,15 @@ class Session:
         self.leader = None
 
     def _rebuild(self) -> None:
-        job, owned = self.job, self.consumer.owned
-        self.changes, self.positions, self.committed = self.consumer.changes, {}, {}
-        self.stats.lag, self.stats.ready = 0, self.consumer.membership is not None
+        job = self.job
+        owned = self.consumer.owned
+        self.changes = self.consumer.changes
+        self.positions = {}
+        self.committed = {}
+        self.engines = None
+        self.stats.trackers = list
+        self.stats.lag = 0
+        self.stats.ready = self.consumer.membership is not None
         self._resign()
         if not owned:
             return
@@ -129,61 +159,39 @@ class Session:
                 self._commit([chunked(job.topic("checkpoint"), "checkpoint", own.dumps(job))])
 
     def _start_reading(self) -> None:
-        job, checkpoint, owned = self.job, self.checkpoint, self.consumer.owned
+        job = self.job
+        checkpoint = self.checkpoint
+        owned = self.consumer.owned
         assert checkpoint
         commits = positions.committed(self.consumer, owned, self.origin.id)
         self.positions = positions.restore(job, self.cluster, checkpoint, commits, owned)
         self.consumer.seek({partition: at.read for partition, at in self.positions.items()})
-        selection = models.selection_for(job.settings, job.template)
-        selection.names = checkpoint.names
-        self.decoder = codec.RecordDecoder(selection, job.properties, self.transactions.sink)
-        if job.settings.per_key:
-            self.model: PerKey | Shared = PerKey(job, self.cluster, owned, self.stats)
-        else:
-            self.model = Shared(job, self.id, self.stats)
-        if checkpoint.monitor:
-            self.model.adopt(checkpoint.monitor)
-            suit_width(checkpoint.monitor.stream.learner.width)
+        parts = job, self.cluster, checkpoint, self.transactions.sink, self.stats
+        self.engines = SharedEngines(*parts, self.id) if checkpoint.lane else Engines(*parts)
+        self.engines.own(owned)
 
     def _horizon(self, partition: int) -> int:
         """During the warm-up, only what the leader has sampled may be emitted."""
         assert self.checkpoint
-        return sys.maxsize if self.checkpoint.final else self.checkpoint.sampled.get(partition, 0)
+        if self.checkpoint.phase is Phase.LIVE:
+            return sys.maxsize
+        return self.checkpoint.sampled.get(partition, 0)
 
-    def _process(self, polled: Records) -> tuple[list[Messages], list[Batch]]:
-        outbox, batches = list[Messages](), list[Batch]()
+    def _process(self, engines: Engines, polled: Records, outbox: Outbox) -> None:
         for partition, records in polled.by_partition().items():
             position = self.positions[partition]
             for span, emit, learn in position.pieces(records.offsets, self._horizon(partition)):
-                batch = self.decoder.decode(piece := records[span])
-                result = self.model.score(batch, learn) if len(batch) else None
-                if emit:
-                    batches.append(batch)
-                    outbox += self._messages(piece, batch, result)
+                pump([records[span]], partial(engines.step, learn=learn), [outbox] if emit else [])
         for partition, offset in self.consumer.positions().items():
             self.positions[partition].advance(min(offset, self._horizon(partition)))
-        return outbox, batches
 
-    def _messages(
-        self, records: Records, batch: Batch, result: Scores | None
-    ) -> Iterator[Messages]:
-        job, names = self.job, self.decoder.selection.names
-        sink, rejected = self.transactions.sink, self.transactions.rejected
-        if result:
-            self.stats.trace(result)
-            yield codec.outputs(job.sink, self.sink_partitions, batch, result, names, sink)
-        if batch.rejects:
-            yield codec.rejected(
-                job.topic("rejected"), job.source, records, batch.rejects, rejected
-            )
-
-    def _store(self, flush: bool) -> list[Messages]:
+    def _store(self, engines: Engines, flush: bool) -> list[Messages]:
         starts = {p: at.learned for p, at in self.positions.items() if at.read > at.learned}
-        if not starts or not (flush or self.model.due):
+        if not ((starts or engines.have_changed) and (flush or engines.is_due)):
             return []
         for partition in starts:
             self.positions[partition].learned = self.positions[partition].read
-        return self.model.store(starts, {p: self.positions[p].read for p in starts})
+        return engines.store(starts, {p: self.positions[p].read for p in starts})
 
     def _commit(self, outbox: list[Messages]) -> None:
         offsets = {p: at.commit(self.origin.id) for p, at in self.positions.items()}
@@ -197,12 +205,12 @@ class Session:
         self.transactions.commit(outbox, offsets)
         self.committed = offsets
 
-    def _report(self, batches: list[Batch]) -> None:
-        stats, ends = self.stats, self.consumer.ends()
+    def _report(self, committed: list[Outputs]) -> None:
+        stats = self.stats
+        ends = self.consumer.ends()
         stats.lag = sum(max(ends.get(p, 0) - at.read, 0) for p, at in self.positions.items())
-        for batch in batches:
-            stats.count(batch)
-            self.reasons.count(batch.rejects)
-            stats.time_delivery(batch)
-        if batches:
-            stats.batch_seconds.observe(time.monotonic() - self.started)
+        for outputs in committed:
+            stats.write(outputs)
+            stats.time_delivery(outputs)
+        if committed:
+            stats.batch_seconds.observe(self.job.clock() - self.started)

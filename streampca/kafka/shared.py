@@ -1,110 +1,205 @@
-"""A worker's side of the shared basis: it scores on the published model, learns into a delta."""
+"""A worker's side of the shared basis: it scores on the published model and learns into a delta."""
 
 import sys
-import time
-from dataclasses import replace
+from collections.abc import Iterable
 
 import numpy as np
 
-from streampca.core.covariance import Covariance
-from streampca.core.forgetting import History
-from streampca.core.rows import Array, block_rows, of_weight, spans
+from streampca.core import storage
+from streampca.core.model import Model
+from streampca.core.rows import Array
+from streampca.core.schedule import Phase, Schedule
+from streampca.core.storage import State
+from streampca.kafka import stored
 from streampca.kafka.chunks import chunked
-from streampca.kafka.client import Messages
+from streampca.kafka.client import Cluster, Messages
+from streampca.kafka.engines import Engines
 from streampca.kafka.job import Job
-from streampca.kafka.pace import Pace
+from streampca.kafka.limits import Limits
 from streampca.kafka.staleness import Staleness
-from streampca.kafka.state import Delta, Offsets
-from streampca.monitor.baseline import continued, imputed_sum
-from streampca.monitor.monitor import Monitor
-from streampca.monitor.watch import Scores, Watch
-from streampca.pipeline.batch import Batch
+from streampca.kafka.state import Checkpoint, Delta, Offsets
+from streampca.monitor.reference import Reference
+from streampca.monitor.stream import Stream
+from streampca.monitor.sums import Sums
+from streampca.monitor.tracker import Tracker, Update
+from streampca.pipeline.batch import Batch, Records
+from streampca.pipeline.changes import Change
+from streampca.pipeline.lane import Lane
+from streampca.pipeline.outputs import Outputs
+from streampca.pipeline.roster import FIRST_RECORDS
+from streampca.pipeline.schema import Schema
 from streampca.pipeline.stats import Stats
 
 AWAIT_SECONDS = 1.0
+FEWEST_ROUND_RECORDS = 500
 
 
-class Shared:
+class DeltaTrainer:
+    """The trainer of all a worker's lanes. Its references are the leader's, as last read."""
+
+    rows_until_refresh = None
+    limit_moves = False
+
+    def __init__(self, group: Lane) -> None:
+        self.group = group
+        self.phase = Phase.LIVE  # of the rows at hand; the leader has learned the warm-up's
+        self.delta = self._empty_delta()
+
+    def _empty_delta(self) -> Delta:
+        names = self.group.features
+        return Delta(Sums(self.model.options), names, self.group.counters)
+
+    def take_delta(self) -> Delta:
+        delta = self.delta
+        self.delta = self._empty_delta()
+        return delta
+
+    def adopt(self, group: Lane) -> None:
+        self.group = group
+        self.delta.follow(group)
+
+    @property
+    def model(self) -> Model:
+        return self.group.model
+
+    def reference(self) -> Reference:
+        return self.group.stream.trainer.reference()
+
+    def warm_up(self, rows: Array) -> Reference:
+        return self.reference().warming_up()
+
+    def learn(self, update: Update) -> None:
+        self.delta.sums.add(self.reference(), update)
+
+    def accept(self, rows: Array) -> bool:
+        """A delta holds one shift, so another must wait for the next."""
+        if self.delta.sums.shift is not None:
+            return False
+        self.delta.sums.shift = rows
+        return True
+
+
+class SharedLane(Lane):
+    """One partition's order of rows. It asks the leader to change the model's columns."""
+
+    def __init__(self, trainer: DeltaTrainer, job: Job, schema: Schema, stats: Stats) -> None:
+        stream = Stream(Tracker(job.blueprint.template.policy, stats.tally), trainer)
+        super().__init__(stream, schema, job.settings, job.blueprint.news)
+        self._trainer = trainer
+
+    def _vouched(self) -> int:
+        return FIRST_RECORDS  # by the leader's warm-up
+
+    def _prepare(self, batch: Batch) -> None:
+        self.counters = self._trainer.group.counters
+
+    def apply(self, changes: Iterable[Change]) -> None:
+        self._trainer.delta.wishes.update((name, kind) for _, name, kind in changes)
+
+    def state(self) -> State:
+        tracker = self.stream.tracker
+        return {"names": tracker.names, "tracker": tracker.state(), "stages": self._stages()}
+
+
+class SharedEngines(Engines):
     """Smoothing and episodes follow each partition's own order."""
 
-    def __init__(self, job: Job, worker: str, stats: Stats) -> None:
-        self.job, self.worker, self.stats = job, worker, stats
-        self.staleness = Staleness(job.settings.refresh_seconds)
-        self.watches: dict[int, Watch] = {}
-        self.pace, self.awaits_until = Pace(), 0.0
-        self._clear()
-        stats.watches = lambda: list(self.watches.values())
+    def __init__(
+        self,
+        job: Job,
+        cluster: Cluster,
+        checkpoint: Checkpoint,
+        sink: Limits,
+        stats: Stats,
+        worker: str,
+    ) -> None:
+        super().__init__(job, cluster, checkpoint, sink, stats)
+        assert checkpoint.lane
+        self._worker = worker
+        self._trainer = DeltaTrainer(checkpoint.lane)
+        self._staleness = Staleness(job.settings.refresh_seconds)
+        self._awaits_until = 0.0
+        self.adopt(checkpoint)
 
-    def _clear(self) -> None:
-        self.history: History | None = None
-        self.imputed: Covariance | None = None
-        self.shift: Array | None = None
-        self.rows = 0
+    def _new_lane(self, name: str, schema: Schema) -> Lane:
+        return SharedLane(self._trainer, self.job, schema, self.stats)
 
-    def adopt(self, monitor: Monitor) -> None:
-        self.monitor = self.stats.monitor = monitor
-        self.staleness.reset(monitor.stream.learner.period)
-        self.awaits_until = 0.0
+    def _stored_lane(self, value: bytes, schema: Schema) -> Lane:
+        def build(state: stored.SharedLane) -> Lane:
+            lane = self._new_lane("", schema)
+            lane.stream.tracker.restore(state.tracker, state.names)
+            lane.restore(state.stages, same_input=True)
+            return lane
+
+        return storage.loads(value, self._topic, stored.SharedLane, build)
+
+    def adopt(self, checkpoint: Checkpoint) -> None:
+        assert checkpoint.lane
+        if checkpoint.lane.model.names != self._trainer.model.names:
+            self._decoder = self._new_decoder(checkpoint)
+        self._trainer.adopt(checkpoint.lane)
+        self.stats.trainer = checkpoint.lane.stream.trainer
+        self._staleness.reset(self._schedule.period)
+        self._awaits_until = 0.0
+
+    @property
+    def _schedule(self) -> Schedule:
+        return self._trainer.model.learner.schedule
+
+    @property
+    def _learns(self) -> bool:
+        return self.job.blueprint.template.policy.learn != "none"
 
     @property
     def round_records(self) -> int:
         """Few while the model knows little, and none while the next one is awaited."""
-        if self.monitor.stream.frozen:
+        if not self._learns:
             return sys.maxsize
-        if time.monotonic() < self.awaits_until:
+        if self.job.clock() < self._awaits_until:
             return 0
-        rooms = [max(self.monitor.pca.n_samples_seen_, 500), self.staleness.room]
-        if self.staleness.slow:  # so that a shift is accepted at the row at which it would be live
-            rooms += [w.until_acceptance for w in self.watches.values() if w.withholding]
-        return min(rooms)
+        bounds = [max(self._trainer.model.n_samples, FEWEST_ROUND_RECORDS), self._staleness.room]
+        if self._staleness.slow:  # so that a shift is accepted at the row at which it would be live
+            bounds += [t.rows_until_acceptance for t in self.stats.trackers() if t.withholding]
+        return min(bounds)
 
-    def score(self, batch: Batch, learn: bool) -> Scores:
-        """Of one partition's rows. Those not to be learned were the leader's, in the warm-up."""
-        assert batch.envelopes
-        if not learn:
-            result = replace(self.monitor.score(batch.rows), warming_up=np.ones(len(batch), bool))
-            self.stats.tally.add(result)
-            return result
-        partition, stream = batch.envelopes.partitions[0], self.monitor.stream
-        if partition not in self.watches:
-            policy, names = self.monitor.policy, stream.watch.episodes.names
-            self.watches[partition] = Watch(policy, names, stream.learner, self.stats.tally)
-            self.watches[partition].episodes.where = f"partition {partition}"
-        watch, times = self.watches[partition], batch.envelopes.seconds()
-        if not stream.frozen:
-            self.staleness.see(partition, times)
-        blocks = spans(len(batch), block_rows(stream.learner.width, least=1024))
-        return Scores.joined([self._see(watch, batch.rows[span], times[span]) for span in blocks])
-
-    def _see(self, watch: Watch, rows: Array, times: Array) -> Scores:
-        baseline, options = self.monitor.baseline, self.monitor.pca.options
-        scorer, rows = baseline.scorer(), self.monitor.pca.embed(rows)
-        result, weights = watch.see(scorer, baseline.limit.value(scorer), rows, times)
-        rows, weights = of_weight(rows, weights)
-        if self.monitor.policy.learn != "none" and len(rows):
-            self.history = self.history or History(options, rows.shape[1])
-            self.history.add(rows, weights)
-            holed = imputed_sum(scorer, options, rows, weights)
-            self.imputed = continued(self.imputed, holed, len(rows), options)
-            self.rows += len(rows)
-        if watch.persists:
-            self.shift = watch.run_rows
-            watch.accept()
-        return result
+    def step(self, records: Records, learn: bool) -> Outputs:
+        """The records that are not to be learned were the leader's, in the warm-up."""
+        partition = records.partitions[0]
+        batch = self._decoder.decode(records)
+        self._trainer.phase = Phase.LIVE if learn else Phase.WARMING_UP
+        if learn and self._learns and len(batch):
+            times = records.seconds() if batch.times is None else batch.times
+            if len(times := times[~np.isnan(times)]):
+                self._staleness.see(partition, times)
+        if not learn:  # no learned position will cover these rows, so their count is stored now
+            self.pace.hurry()
+        return self.engines[partition].step(batch)
 
     @property
-    def due(self) -> bool:
-        doubled = self.rows >= self.monitor.pca.n_samples_seen_
-        return self.pace.ready or doubled or self.shift is not None or self.staleness.stale
+    def is_due(self) -> bool:
+        known = self._trainer.model.n_samples
+        doubled = self._schedule.is_overdue(known, known + self._trainer.delta.sums.rows)
+        return self.pace.ready or doubled or self._needs_a_new_model
 
-    def store(self, starts: Offsets, stops: Offsets) -> list[Messages]:
-        quantiles = [q for watch in self.watches.values() for q in watch.take_quantiles()]
-        summary = self.history.total() if self.history else None
-        delta = Delta(starts, stops, self.rows, summary, self.imputed, quantiles, self.shift)
-        if self.staleness.stale or self.shift is not None:
-            delta.awaited, self.awaits_until = True, time.monotonic() + AWAIT_SECONDS
-            self.staleness.reset(self.monitor.stream.learner.period)
-        value = delta.dumps()
-        self.pace.spend(len(value))
-        self._clear()
-        return [chunked(self.job.topic("deltas"), self.worker, value)]
+    @property
+    def _needs_a_new_model(self) -> bool:
+        delta = self._trainer.delta
+        joins = any(kind != "retire" for kind in delta.wishes.values())
+        return self._staleness.stale or delta.sums.shift is not None or joins
+
+    def _messages(self, starts: Offsets, stops: Offsets) -> list[Messages]:
+        lanes = [lane for p in starts for lane in self.engines[p].lanes.values()]
+        messages = super()._messages(starts, stops)
+        if not starts:
+            return messages
+        awaited = self._needs_a_new_model
+        if awaited:
+            self._awaits_until = self.job.clock() + AWAIT_SECONDS
+            self._staleness.reset(self._schedule.period)
+        delta = self._trainer.take_delta()
+        delta.starts = starts
+        delta.stops = stops
+        delta.awaited = awaited
+        absent = [lane.absent_features for lane in lanes]
+        delta.absent = tuple(name for name in delta.names if all(name in each for each in absent))
+        return [*messages, chunked(self.job.topic("deltas"), self._worker, delta.dumps())]

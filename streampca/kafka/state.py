@@ -1,109 +1,137 @@
-"""The two things that a group stores: a worker's delta, and the leader's checkpoint of them all."""
+"""What a group shares: each worker's deltas, and the leader's checkpoint of them all."""
 
-import sys
 from dataclasses import dataclass, field
 
-import numpy as np
+import msgspec
 
 from streampca.core import storage
-from streampca.core.covariance import Covariance
-from streampca.core.learner import Learner
-from streampca.core.rows import Array
-from streampca.core.storage import State
-from streampca.core.summary import Summary, summary_kind
+from streampca.core.columns import ColumnChange
+from streampca.core.schedule import Phase
+from streampca.core.stored import check_width
+from streampca.kafka import stored
 from streampca.kafka.chunks import Value
 from streampca.kafka.client import ClusterError
 from streampca.kafka.job import Job
-from streampca.monitor.monitor import Monitor
-
-Offsets = dict[int, int]
-
-
-def _offsets(stored: State) -> Offsets:
-    return {int(partition): int(offset) for partition, offset in stored.items()}
+from streampca.kafka.stored import Offsets as Offsets
+from streampca.monitor.scores import Tally
+from streampca.monitor.sums import Sums
+from streampca.pipeline.changes import Change, Kind
+from streampca.pipeline.lane import Lane
+from streampca.pipeline.roster import RETIRING_ROWS
+from streampca.pipeline.schema import Schema
 
 
 @dataclass
 class Delta:
     """What one worker learned from the records between `starts` and `stops`."""
 
-    starts: Offsets
-    stops: Offsets
-    rows: int
-    summary: Summary | None
-    imputed: Covariance | None
-    quantiles: list[float]  # of blocks of scores, for the limit
-    shift: Array | None  # the latest rows of an episode that has lasted long enough to be accepted
+    sums: Sums
+    names: tuple[str, ...]  # the features that were summed
+    counters: frozenset[str]  # those among them that were summed as rates
+    starts: Offsets = field(default_factory=dict)
+    stops: Offsets = field(default_factory=dict)
+    wishes: dict[str, Kind] = field(default_factory=dict)  # the changes that its rows call for
+    absent: tuple[str, ...] = ()  # the features that none of its latest rows had
     awaited: bool = False  # whether its worker waits for the next checkpoint
 
+    def follow(self, lane: Lane) -> None:
+        """Takes up the columns of the group's model, which may have changed."""
+        names = lane.features
+        renewed = self.counters ^ lane.counters
+        if names != self.names or not renewed.isdisjoint(names):
+            self.sums.change_columns(ColumnChange.by_name(self.names, names, renewed))
+        self.names = names
+        self.counters = lane.counters
+
     def dumps(self) -> bytes:
-        summaries = {
-            "summary": self.summary and self.summary.state(),
-            "imputed": self.imputed and self.imputed.state(),
+        own = {
+            "starts": self.starts,
+            "stops": self.stops,
+            "awaited": self.awaited,
+            "names": self.names,
+            "counters": sorted(self.counters),
+            "wishes": list(self.wishes.items()),
+            "absent": self.absent,
         }
-        return storage.dumps(vars(self) | summaries | {"quantiles": np.array(self.quantiles)})
+        return storage.dumps(self.sums.state() | own)
 
     @classmethod
-    def loads(cls, data: bytes, name: str, learner: Learner) -> "Delta":
-        options, width = learner.options, learner.width
+    def loads(cls, data: bytes, name: str, lane: Lane) -> "Delta":
+        """In the columns of the group's model."""
+        model = lane.model
 
-        def restore(state: State) -> Delta:
-            kind, shifted = summary_kind(options, width), state["shift"] is not None
-            return cls(
-                starts=_offsets(state["starts"]),
-                stops=_offsets(state["stops"]),
-                rows=storage.count(state, "rows"),
-                summary=state["summary"] and kind.restore(state["summary"], options, width),
-                imputed=state["imputed"] and Covariance.restore(state["imputed"], options, width),
-                quantiles=storage.array(state, "quantiles", None, least=0).tolist(),
-                shift=storage.array(state, "shift", None, width, holes=True) if shifted else None,
-                awaited=bool(state.get("awaited")),
-            )
+        def build(state: stored.Delta) -> Delta:
+            names = state.names or lane.features
+            width = model.learner.width - len(model.names) + len(names)
+            check_width(state, width)
+            sums = Sums.restore(state, model.options, width)
+            places = state.starts, state.stops
+            wishes = dict(state.wishes)
+            return cls(sums, names, state.counters, *places, wishes, state.absent, state.awaited)
 
-        return storage.loads(data, name, restore)
+        delta = storage.loads(data, name, stored.Delta, build)
+        delta.follow(lane)
+        return delta
 
 
 @dataclass
 class Checkpoint:
-    """Until it is `final` the leader alone learns, and workers emit only what it has `sampled`."""
+    """While the group warms up the leader alone learns, and workers emit only what it sampled."""
 
     starts: Offsets  # where the group began
     sampled: Offsets  # how far the leader read for the warm-up
     covered: Offsets  # how far the model has learned
-    names: list[str] = field(default_factory=list)
-    monitor: Monitor | None = None
-    final: bool = False
+    schema: Schema | None = None
+    lane: Lane | None = None  # with the shared model, if the group has one
+    phase: Phase = Phase.WARMING_UP
     resume: int = 0  # in the deltas: the start of the oldest that is not whole yet
     folded: int = 0  # in the deltas: past the end of the last one taken in
     source_id: str | None = None  # of the topic that the offsets are in, where that was stored
+    absent_rows: dict[str, int] = field(default_factory=dict)  # for each feature that has gone
 
     def dumps(self, job: Job) -> bytes:
-        model = self.monitor.state() if self.monitor else {"monitor": None}
-        return storage.dumps(vars(self) | model | {"settings": job.identity()})
+        own = {
+            "settings": msgspec.to_builtins(job.identity()),
+            "starts": self.starts,
+            "sampled": self.sampled,
+            "covered": self.covered,
+            "final": self.phase is Phase.LIVE,
+            "resume": self.resume,
+            "folded": self.folded,
+            "source_id": self.source_id,
+            "schema": msgspec.to_builtins(self.schema),
+            "absent_rows": self.absent_rows,
+        }
+        return storage.dumps((self.lane.state() if self.lane else {}) | own)
 
     @classmethod
     def loads(cls, data: bytes, job: Job) -> "Checkpoint":
         topic = job.topic("checkpoint")
-        state, settings = storage.loads(data, topic, lambda state: (state, dict(state["settings"])))
-        job.check(settings)
-        with storage.checking(topic):
-            return cls(
-                starts=_offsets(state["starts"]),
-                sampled=_offsets(state["sampled"]),
-                covered=_offsets(state["covered"]),
-                names=list(state["names"]),
-                monitor=job.restore_monitor(state) if state["monitor"] else None,
-                final=bool(state["final"]),
-                resume=storage.count(state, "resume"),
-                folded=storage.count(state, "folded") if "folded" in state else sys.maxsize,
-                source_id=state.get("source_id"),
-            )
+        state = storage.loads(data, topic, stored.Checkpoint, lambda state: state)
+        job.check(state.settings)
+        schema = state.reading
+        lane = None
+        if schema and state.model and job.shares_a_basis(schema):
+            with storage.checking(topic):
+                parts = job.restored(state), state.stages, schema, Tally()
+                lane = job.blueprint.wrapped(*parts, same_input=True)
+        return cls(
+            state.starts,
+            state.sampled,
+            state.covered,
+            schema,
+            lane,
+            Phase.LIVE if state.final else Phase.WARMING_UP,
+            state.resume,
+            state.folded,
+            state.source_id,
+            state.absent_rows,
+        )
 
     def fold(self, value: Value, job: Job) -> Delta | None:
         """Takes in the next delta of the log. None if it was taken in before."""
-        assert self.monitor
-        baseline = self.monitor.baseline
-        delta = Delta.loads(value.data, job.topic("deltas"), baseline.learner)
+        assert self.lane
+        delta = Delta.loads(value.data, job.topic("deltas"), self.lane)
         # Neither sign is enough alone: a source or a deltas topic made anew uses its offsets again.
         covered_already = all(stop <= self.covered.get(p, 0) for p, stop in delta.stops.items())
         if covered_already and value.offset < self.folded:
@@ -118,8 +146,17 @@ class Checkpoint:
                 )
         self.covered |= delta.stops
         self.folded = value.offset + 1
-        if delta.summary:
-            baseline.add_imputed(delta.imputed, delta.rows)
-            baseline.learner.fold(delta.summary, delta.rows)
-        baseline.observe(delta.quantiles)
+        self.lane.stream.trainer.fold(delta.sums)
+        if delta.sums.rows:
+            self.absent_rows = {
+                n: self.absent_rows.get(n, 0) + delta.sums.rows for n in delta.absent
+            }
         return delta
+
+    def granted(self, delta: Delta) -> list[Change]:
+        """A feature is retired only if no other worker has had it lately."""
+        return [
+            Change(0, name, kind)
+            for name, kind in delta.wishes.items()
+            if kind != "retire" or self.absent_rows.get(name, 0) >= RETIRING_ROWS / 2
+        ]

@@ -39,7 +39,7 @@ class Wish(NamedTuple):
 
 def roles(job: Job) -> list[str]:
     """Lists the roles of the topics that bear the job's name."""
-    return ["rejected", "checkpoint", *(["keys"] if job.settings.per_key else ["deltas", "models"])]
+    return ["rejected", "checkpoint", "keys", *(["deltas", "models"] * job.may_share_a_basis)]
 
 
 def written(job: Job) -> list[str]:

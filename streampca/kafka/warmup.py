@@ -1,21 +1,20 @@
 """The leader's first work: it samples every partition for the features and the warm-up rows."""
 
-import copy
 import math
-import time
 from typing import NamedTuple
 
-import numpy as np
-
+from streampca.core.schedule import Phase
 from streampca.kafka.client import PATIENT_SECONDS, Cluster, Trouble
 from streampca.kafka.codec import RecordDecoder
 from streampca.kafka.job import Job
-from streampca.kafka.limits import Limits
 from streampca.kafka.state import Checkpoint, Offsets
-from streampca.monitor.monitor import Monitor
-from streampca.pipeline import models
+from streampca.monitor.scores import Tally
+from streampca.pipeline.announce import announce
 from streampca.pipeline.batch import Records
-from streampca.pipeline.selection import GATHER_SECONDS, SAMPLE_RECORDS
+from streampca.pipeline.engine import OTHERS
+from streampca.pipeline.gather import SAMPLE_RECORDS, Gathering
+from streampca.pipeline.lane import Lane
+from streampca.pipeline.schema import Schema
 
 LOOK_SECONDS = 0.1
 
@@ -35,50 +34,49 @@ def shares(total: int, offered: dict[int, int]) -> dict[int, int]:
 
 
 class Sampler:
-    def __init__(self, job: Job, cluster: Cluster, names: list[str]) -> None:
-        self.job, self.cluster = job, cluster
+    """Reads the source with a consumer of its own, outside the group."""
+
+    def __init__(self, job: Job, cluster: Cluster, schema: Schema | None) -> None:
+        self.job = job
+        self.cluster = cluster
         self.consumer = cluster.consumer(job.source, job.name)
-        selection = models.selection_for(job.settings, job.template)
-        selection.names = names or selection.names
-        self.decoder = RecordDecoder(selection, job.properties, Limits.of(cluster, job.sink))
+        self.decoder = RecordDecoder(job.blueprint.selection(schema), job.properties)
         self.next_look = 0.0
-        self.due: float | None = None  # when a few waiting records have been gathered long enough
+        self.gathering = Gathering(job.clock)
 
     def advance(self, checkpoint: Checkpoint) -> bool:
         """Takes in what has arrived, if it is time to, and says whether the checkpoint changed."""
-        selection = self.decoder.selection
-        if selection.names and not checkpoint.names:  # a saved model's
-            self._start(checkpoint)
-        if checkpoint.final or not (ends := self._gathered(checkpoint)):
-            return checkpoint.final
+        ends = self._gathered(checkpoint)
+        if not ends:
+            return False
         sample = self._read(checkpoint.sampled, ends)
-        if not selection.names:
+        if not checkpoint.schema:
             self.decoder.settle(Records.joined(part.records for part in sample.values()))
-            if selection.names:
+            if self.decoder.selection.names:
                 self._start(checkpoint)
-        if not checkpoint.monitor:  # nothing numeric: the workers reject all of these
+        if not checkpoint.schema:  # nothing numeric: the workers reject all of these
             checkpoint.sampled |= {partition: part.stop for partition, part in sample.items()}
-        elif not checkpoint.final:
-            self._learn(checkpoint, checkpoint.monitor, sample)
+        elif checkpoint.lane and checkpoint.phase is Phase.WARMING_UP:
+            self._learn(checkpoint, checkpoint.lane, sample)
         checkpoint.covered = dict(checkpoint.sampled)
         return True
 
     def _gathered(self, checkpoint: Checkpoint) -> Offsets:
         """The ends of partitions with more to sample, once that is enough or has waited enough."""
-        source, now = self.job.source, time.monotonic()
+        source = self.job.source
+        now = self.job.clock()
         if now < self.next_look:
             return {}
-        self.next_look, partitions = now + LOOK_SECONDS, range(self.cluster.partitions(source))
+        self.next_look = now + LOOK_SECONDS
+        partitions = range(self.cluster.partitions(source))
         for partition, first in self.cluster.offsets(source, partitions, "start").items():
             checkpoint.sampled[partition] = max(checkpoint.sampled.get(partition, 0), first)
         stable = self.cluster.offsets(source, partitions, "stable")
         ends = {p: end for p, end in stable.items() if end > checkpoint.sampled[p]}
-        if ends and not self.job.settings.until_end:
-            self.due = self.due or now + GATHER_SECONDS
-            waiting = sum(end - checkpoint.sampled[p] for p, end in ends.items())
-            if waiting < SAMPLE_RECORDS and now < self.due:
-                return {}
-        self.due = None
+        waiting = sum(end - checkpoint.sampled[p] for p, end in ends.items())
+        if not (self.job.settings.until_end or self.gathering.is_over(waiting)):
+            return {}
+        self.gathering = Gathering(self.job.clock)
         return ends
 
     def _read(self, starts: Offsets, ends: Offsets) -> dict[int, _Part]:
@@ -86,11 +84,11 @@ class Sampler:
         wanted = shares(SAMPLE_RECORDS, {p: end - starts[p] for p, end in ends.items()})
         found = {p: _Part(Records.joined([]), starts[p]) for p in ends if wanted[p]}
         self.consumer.seek({p: part.stop for p, part in found.items()})
-        deadline = time.monotonic() + PATIENT_SECONDS
+        deadline = self.job.clock() + PATIENT_SECONDS
         while short := [
             p for p, (got, at) in found.items() if len(got) < wanted[p] and at < ends[p]
         ]:
-            if time.monotonic() > deadline:
+            if self.job.clock() > deadline:
                 raise Trouble(f"partition {short[0]} of {self.job.source} cannot be read")
             polled = self.consumer.poll(0.01, SAMPLE_RECORDS).by_partition()
             positions = self.consumer.positions()
@@ -102,25 +100,35 @@ class Sampler:
         return found
 
     def _start(self, checkpoint: Checkpoint) -> None:
-        selection, monitor = self.decoder.selection, copy.deepcopy(self.job.template)
-        models.start(monitor, selection)
-        models.announce(monitor, selection)
-        checkpoint.names, checkpoint.monitor = selection.names, monitor
-        checkpoint.final = self.job.settings.per_key or monitor.stream.learner.warm
+        blueprint = self.job.blueprint
+        schema = checkpoint.schema = self.decoder.selection.schema
+        announce(schema, blueprint.settings, blueprint.template.model.options.standardize, True)
+        checkpoint.phase = Phase.LIVE
+        if self.job.shares_a_basis(schema):
+            checkpoint.lane = blueprint.lane(OTHERS, schema, Tally())
+            checkpoint.lane.start(schema.fields)
+            checkpoint.lane.stream.resume()
+            checkpoint.phase = checkpoint.lane.stream.trainer.phase
 
-    def _learn(self, checkpoint: Checkpoint, monitor: Monitor, sample: dict[int, _Part]) -> None:
-        batches = {p: self.decoder.decode(part.records) for p, part in sample.items()}
-        rows = []
-        for p, share in shares(
-            monitor.stream.room, {p: len(b) for p, b in batches.items()}
-        ).items():
-            good = batches[p].envelopes
-            stop = good.offsets[share] if good and len(good) > share else sample[p].stop
+    def _learn(self, checkpoint: Checkpoint, lane: Lane, sample: dict[int, _Part]) -> None:
+        """Takes an even share of the warm-up's rows from each partition."""
+        trainer = lane.stream.trainer
+        good = {p: self.decoder.decode(part.records).places for p, part in sample.items()}
+        offered = {p: 0 if places is None else len(places) for p, places in good.items()}
+        taken = []
+        for p, share in shares(trainer.rows_until_refresh or 0, offered).items():
+            records, stop = sample[p]
+            if (places := good[p]) is not None and share < len(places):
+                stop = records.offsets[places[share]]
+                records = records[: places[share]]
             checkpoint.sampled[p] = stop
-            rows.append(batches[p].rows[:share])
-        if any(map(len, rows)):
-            monitor.score_then_learn(np.concatenate(rows))
-            checkpoint.final = monitor.refresh().stream.learner.warm
+            taken.append(records)
+        batch = self.decoder.decode(Records.joined(taken))
+        if len(batch):
+            lane.step(batch.take(slice(None)))
+        if lane.model.n_samples:
+            trainer.refresh()
+            checkpoint.phase = trainer.phase
 
     def close(self) -> None:
         self.consumer.close()

@@ -2,35 +2,36 @@
 
 import logging
 import threading
-import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from typing import TypeVar
 
+from streampca.core import storage
 from streampca.core.errors import DataError, SettingError
 from streampca.core.histogram import Histogram
-from streampca.kafka import topics
-from streampca.kafka.address import Address, connect, reach, read_properties
-from streampca.kafka.chunks import Log, latest
+from streampca.core.storage import State
+from streampca.kafka import group, topics
+from streampca.kafka.address import Address, connect, reach
 from streampca.kafka.client import Cluster, Trouble
 from streampca.kafka.hanging import Lookout
 from streampca.kafka.job import Job
-from streampca.kafka.leader import follow_deltas
 from streampca.kafka.origin import existing_id
 from streampca.kafka.positions import committed, learned_in
-from streampca.kafka.reasons import Reasons
+from streampca.kafka.properties import read_properties
 from streampca.kafka.session import Session
-from streampca.kafka.state import Checkpoint, Offsets
+from streampca.kafka.state import Offsets
 from streampca.kafka.supervisor import supervise
 from streampca.kafka.transactions import ends_of, is_stable
-from streampca.monitor.monitor import Monitor
-from streampca.pipeline.settings import Settings
+from streampca.pipeline.blueprint import Blueprint
 from streampca.pipeline.stats import Stats
 
 log = logging.getLogger("streampca")
 T = TypeVar("T")
 
 MAX_BACKOFF_SECONDS = 10
+REJECTS_LOG_SECONDS = 60
+# In a job that has given outputs before, fewer rejects than this and nothing else are only strays.
+STRAYS = 100
 
 
 def pause_after(error: Trouble, failures: int, stats: Stats, stop: threading.Event) -> None:
@@ -42,15 +43,13 @@ def pause_after(error: Trouble, failures: int, stats: Stats, stop: threading.Eve
 
 
 def run_between(
-    source: str,
-    sink: str,
-    settings: Settings,
-    template: Monitor,
-    stats: Stats,
-    stop: threading.Event,
+    source: str, sink: str, blueprint: Blueprint, stats: Stats, stop: threading.Event
 ) -> None:
-    start, end, properties = Address.parse(source), Address.parse(sink), read_properties(settings)
-    job = Job(start.topic, end.topic, settings, template, properties)
+    settings = blueprint.settings
+    start = Address.parse(source)
+    end = Address.parse(sink)
+    properties = read_properties(settings)
+    job = Job(start.topic, end.topic, blueprint, properties)
     with closing(reach(start, settings.client, properties, must_exist=True)) as cluster:
         if end.servers != start.servers:
             with closing(reach(end, settings.client, properties, must_exist=False)) as other:
@@ -68,10 +67,14 @@ class Worker:
     """One process of a group. It holds what must outlast a session: counts, and where to end."""
 
     def __init__(self, servers: str, job: Job, stats: Stats, stop: threading.Event) -> None:
-        self.servers, self.job, self.stats, self.stop = servers, job, stats, stop
+        self.servers = servers
+        self.job = job
+        self.stats = stats
+        self.stop = stop
         self.ends: Offsets | None = None
         self.source_id: str | None = None  # of the topic that `ends` are in
-        self.reasons = Reasons()
+        self.rejects_told = 0
+        self.tell_rejects_at = 0.0
         self.had_outputs: bool | None = None  # whether the sink held any at the start
         self.failures = 0
         stats.solve_seconds = Histogram()
@@ -81,14 +84,28 @@ class Worker:
         lookout = Lookout(self.servers, self.job, self.stats)
         model = supervise(self._run, lookout.watch, self.stats, self.stop, must_finish=bool(save))
         if model and save:
-            model.refresh().save(save)
+            storage.save(model, save)
 
-    def _run(self) -> Monitor | None:
+    def _run(self) -> State | None:
         """Does all that needs the cluster, and returns the model if that is to be saved."""
         with suppress(Trouble):  # it was asked to stop, and has nothing that it must finish
             self._persist(self._work)
-        self.reasons.conclude(self.stats.outcomes["emitted"], bool(self.had_outputs))
-        return self._persist(self._group_model) if self.job.settings.save else None
+        stats = self.stats
+        strays = STRAYS if self.had_outputs else 1
+        if stats.outcomes["rejected"] >= strays and not stats.outcomes["emitted"]:
+            raise DataError(f"every record was rejected; {stats.reasons}")
+        if stats.outcomes["rejected"]:
+            log.warning(f"records were rejected; {stats.reasons}")
+        if not self.job.settings.save:
+            return None
+        return self._persist(lambda cluster, _: group.model_file(self.job, cluster, stats))
+
+    def _tell_rejects(self) -> None:
+        rejected = self.stats.outcomes["rejected"]
+        if rejected > self.rejects_told and self.job.clock() >= self.tell_rejects_at:
+            log.warning(f"records are being rejected; {self.stats.reasons}")
+            self.rejects_told = rejected
+            self.tell_rejects_at = self.job.clock() + REJECTS_LOG_SECONDS
 
     def _persist(self, work: Callable[[Cluster, ExitStack], T]) -> T:
         """Every error takes one path: drop the clients and all in memory, wait, and start again."""
@@ -116,7 +133,7 @@ class Worker:
             ends = cluster.offsets(job.source, partitions, "end")
             self.ends = {p: end for p, end in ends.items() if end > firsts[p]}
             self.source_id = source_id
-        session = Session(job, cluster, self.stats, self.reasons, cleanup)
+        session = Session(job, cluster, self.stats, cleanup)
         next_check = 0.0
         while not self.stop.is_set():
             there = self.ends is not None and all(
@@ -125,13 +142,14 @@ class Worker:
             )
             session.turn(flush=there)
             self.stats.pulse()
+            self._tell_rejects()
             if session.committed:
                 self.failures = 0
-            if there and time.monotonic() > next_check:
+            if there and job.clock() > next_check:
                 if self._group_is_done(session):
                     self._await_readable(cluster)
                     return
-                next_check = time.monotonic() + 0.1
+                next_check = job.clock() + 0.1
         session.turn(flush=True)
 
     def _await_readable(self, cluster: Cluster) -> None:
@@ -148,17 +166,3 @@ class Worker:
             and min(commit.offset, learned_in(commit) or 0) >= end
             for partition, end in self.ends.items()
         )
-
-    def _group_model(self, cluster: Cluster, cleanup: ExitStack) -> Monitor:
-        """The checkpoint and the deltas after it, folded here. Nothing is written to Kafka."""
-        job = self.job
-        with closing(Log(cluster, job.topic("checkpoint"), job.name)) as checkpoints:
-            stored = latest(checkpoints.read_to_end()).get("checkpoint")
-        checkpoint = Checkpoint.loads(stored, job) if stored else None
-        if not (checkpoint and checkpoint.monitor and checkpoint.monitor.pca.n_samples_seen_):
-            raise DataError("no record has been learned, so there is no model to save")
-        with closing(follow_deltas(job, cluster, checkpoint)) as deltas:
-            for value in deltas.read_to_end():
-                checkpoint.fold(value, job)
-                self.stats.pulse()
-        return checkpoint.monitor

@@ -37,7 +37,7 @@ class Blueprint:
     template: LocalStream
     stages: stored.Stages | None = None
     schema: Schema | None = None  # how the saved model's input was read
-    fleet: Mapping[str, bytes] = field(default_factory=dict)  # the saved lanes, by name
+    fleet: dict[str, bytes] = field(default_factory=dict)  # the saved lanes, by name
     news: News = field(default_factory=News)
 
     @classmethod

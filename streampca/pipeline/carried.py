@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import chain, repeat
 from typing import Any, Protocol
 
@@ -150,6 +150,10 @@ class RecordFields:
         return found
 
     def as_json(self) -> list[Any] | None:
+        return self._objects
+
+    @cached_property
+    def _objects(self) -> list[Any] | None:
         if not (self.columns or any(self.odd.values())):
             return None
         objects: list[Any] = [None] * self.count

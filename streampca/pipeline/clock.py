@@ -32,6 +32,10 @@ class StreamClock:
         self._latest = math.nan  # the time of the latest record
         self._other = math.nan  # the time of the latest record of another key
 
+    @property
+    def has_started(self) -> bool:
+        return self._run > 0
+
     def advance(self, times: Array, keys: Labels) -> Array:
         """The stream time at each of the next records."""
         rows = np.arange(len(times))

@@ -61,20 +61,21 @@ class Trends:
             self._gauges.intersection_update(names)
             self._open = tuple(name for name in names if name not in self._gauges)
             self._scanned = names
+        # Another partition's rows, or another input's, may have made it a counter.
+        changes = [Change(0, name, "gauge") for name in sorted(counters & self._gauges)]
         if batch.times is None or not self._open:
-            return []
+            return changes
         table = self._figures.of(self._open)
         rises = table[2]
         moves, seconds = _steps(batch, self._open, table)
         # Going back in time reverses a step. A step that takes no time is no counter's.
         moved = np.abs(moves) > 0
         if not moved.any():
-            return []
+            return changes
         rose = moved & (moves * seconds > 0)
         counts = rose.sum(axis=0)
         eventful = (moved.sum(axis=0) > counts) | ((rises < RISES) & (rises + counts >= RISES))
         rises += counts * ~eventful
-        changes: list[Change] = []
         for column in np.flatnonzero(eventful).tolist():
             rows = np.flatnonzero(moved[:, column])
             name = self._figures.names[column]

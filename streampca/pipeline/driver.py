@@ -14,7 +14,6 @@ from streampca.pipeline.blueprint import Blueprint
 from streampca.pipeline.engine import OTHERS, Engine, pump
 from streampca.pipeline.lane import Lane
 from streampca.pipeline.outputs import Outputs, Sink
-from streampca.pipeline.reasons import Reasons
 from streampca.pipeline.schema import Schema
 from streampca.pipeline.selection import Selection
 from streampca.pipeline.stats import Stats
@@ -39,7 +38,6 @@ class Driver:
         self._inputs: Inputs | None = None  # of the latest batch
         self._announced: Schema | None = None
         self._settle_at = float("inf")
-        self._reasons = Reasons()
         stats.trackers = self.engine.trackers
 
     def _new_lane(self, name: str, schema: Schema) -> Lane:
@@ -56,7 +54,7 @@ class Driver:
             pump([None], lambda _: self.engine.settle(inputs, ended=True), sinks)
         if self.stats.outcomes["rejected"] and not self.stats.outcomes["emitted"]:
             cause = "" if self.selection.names else f"{self.selection.no_features()}, and "
-            raise DataError(f"{cause}every record was rejected: {self._reasons}")
+            raise DataError(f"{cause}every record was rejected; {self.stats.reasons}")
 
     def _step(self, batch: Batch | None) -> Outputs | None:
         stats = self.stats
@@ -72,8 +70,6 @@ class Driver:
         self._settle_at = start + IDLE_SECONDS
         self._announce(batch.inputs)
         outputs = self.engine.step(batch)
-        if not stats.outcomes["emitted"]:
-            self._reasons.add(outputs.rejects)
         if len(outputs):
             stats.batch_seconds.observe(time.monotonic() - start)
             self._announce_warmup(outputs)

@@ -4,6 +4,7 @@ import hashlib
 import logging
 import math
 from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
 
 import numpy as np
 
@@ -25,6 +26,7 @@ MAX_KEY_LENGTH = 1000
 MAX_FLEET_BYTES = 2**32
 MAX_PARTITION_BYTES = 2**29
 
+T = TypeVar("T")
 NewLane = Callable[[str, Schema], Lane]  # from the lane's name; it may refuse with a DataError
 
 
@@ -35,12 +37,8 @@ def lane_name(key: str | None) -> str:
     return hashlib.sha256(key.encode(errors="surrogateescape")).hexdigest()[:32]
 
 
-def pump(
-    batches: Iterable[Batch | None],
-    step: Callable[[Batch | None], Outputs | None],
-    sinks: Sequence[Sink],
-) -> None:
-    """The batch loop of every command. A source gives None while it is idle."""
+def pump(batches: Iterable[T], step: Callable[[T], Outputs | None], sinks: Sequence[Sink]) -> None:
+    """The batch loop of every command. A step gives None if it has nothing to say."""
     for batch in batches:
         outputs = step(batch)
         if outputs is not None:

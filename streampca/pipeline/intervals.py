@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 
 from streampca.core.rows import Array
-from streampca.pipeline.batch import Labels
+from streampca.pipeline.labels import Labels
 
 NEVER = -1e30  # a slot before all others, which JSON can hold
 DAY = 86400.0

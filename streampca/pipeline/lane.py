@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -55,12 +55,24 @@ class Lane:
         self._trends = Trends() if can_change else None
         self._roster = None
         if can_change and (schema.series or not schema.pinned):
-            whole_input = not (schema.key or schema.series or settings.per_key)
-            self._roster = Roster(schema.records if whole_input else 0, self._retiring_seconds())
+            self._roster = Roster(self._vouched(), self._retiring_seconds())
 
     @property
     def model(self) -> Model:
         return self.stream.trainer.model
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        return cast("tuple[str, ...]", self.model.names)  # once `start` has named them
+
+    @property
+    def absent_features(self) -> set[str]:
+        return self._roster.absent if self._roster else set()
+
+    def _vouched(self) -> int:
+        """The first records of an input with keys or series say nothing of one key's features."""
+        schema = self._schema
+        return 0 if schema.key or schema.series or self._settings.per_key else schema.records
 
     def _retiring_seconds(self) -> float:
         return 60 * self.stream.tracker.policy.accept_minutes
@@ -104,7 +116,7 @@ class Lane:
         batch = self._timed(self._kept(batch))
         if not len(batch):
             return parts
-        self._start(batch)
+        self._prepare(batch)
         start = 0
         for row, changes in groupby(self._changes(batch), key=lambda change: change.row):
             if row > start:
@@ -132,23 +144,27 @@ class Lane:
         self._time = times.item(-1)
         return batch
 
-    def _start(self, batch: Batch) -> None:
-        model = self.model
-        names = self._schema.fields
-        if model.started:
-            if not model.features.names:
-                model.rename(Features(len(names), names))
+    def start(self, names: tuple[str, ...]) -> None:
+        """Gives a new model its first features, or the names that input has for a model's numbers."""
+        features = Features(len(names), names)
+        if self.model.started:
+            if not isinstance(self.features[0], str):
+                self.model.rename(features)
             return
-        if self._assembler:
-            names = tuple(np.array(batch.names, object)[~np.isnan(batch.rows[0])])
         # From so little, the features are not all known yet, so k may exceed them.
         growing = bool(self._roster and (self._assembler or self._schema.records < 3))
-        model.start(Features(len(names), names), growing)
+        self.model.start(features, growing)
         if self._assembler:
             self._news.tell({"start": list(names)}, self.stream.tracker)
 
+    def _prepare(self, batch: Batch) -> None:
+        if self.model.started and isinstance(self.features[0], str):
+            return
+        present = np.array(batch.names, object)[~np.isnan(batch.rows[0])]
+        self.start(tuple(present) if self._assembler else self._schema.fields)
+
     def _changes(self, batch: Batch) -> list[Change]:
-        names = self.model.names
+        names = self.features
         changes = []
         if self._roster:
             changes += self._roster.scan(batch, names)
@@ -171,7 +187,7 @@ class Lane:
 
     def apply(self, changes: Iterable[Change]) -> None:
         """Changes the model's columns. A column that is read another way starts again."""
-        before = self.model.names
+        before = self.features
         features = dict.fromkeys(before)
         counters = set(self.counters)
         for _, name, kind in changes:
@@ -196,7 +212,7 @@ class Lane:
             self.stream.change_columns(tuple(features), renewed)
 
     def _run(self, batch: Batch) -> Scored:
-        features = self.model.names
+        features = self.features
         if batch.names != features:
             batch = _with_columns(batch, features)
             if batch.places is not None and not batch.complete:
@@ -247,9 +263,8 @@ class Lane:
             if same_input:
                 self._assembler.restore(state.assembler)
             else:
-                every = self._schema.every or (
-                    state.assembler.clock and state.assembler.clock.every
-                )
+                clock = state.assembler.clock
+                every = self._schema.every or (clock.every if clock else None)
                 self._assembler = Assembler(every, self._schema.bare)
 
 

@@ -9,7 +9,7 @@ from streampca.pipeline.batch import Reject
 MAX_KINDS = 1000
 SHOWN_KINDS = 3
 # A quoted value or a number, which differs from one record to the next.
-PARTICULARS = re.compile(r"(?<=: )'.*'|(?<!\w)\d+")
+PARTICULARS = re.compile(r"(?<=: )'.*'|(?<!\w)\d[\d,]*")
 
 
 class Reasons:
@@ -20,7 +20,7 @@ class Reasons:
         self._examples: dict[str, str] = {}
 
     def add(self, rejects: Iterable[Reject]) -> None:
-        for reason, count in Counter(reject.reason for reject in rejects).items():
+        for reason, count in Counter(reject.reason[:300] for reject in rejects).items():
             kind = PARTICULARS.sub("", reason)
             if kind in self._counts or len(self._counts) < MAX_KINDS:
                 self._counts[kind] += count
@@ -28,4 +28,5 @@ class Reasons:
 
     def __str__(self) -> str:
         commonest = self._counts.most_common(SHOWN_KINDS)
-        return "; ".join(f"{self._examples[kind]} ({count:,} like it)" for kind, count in commonest)
+        listed = "; ".join(f"{self._examples[kind]} ({count:,})" for kind, count in commonest)
+        return f"the commonest reasons: {listed}"

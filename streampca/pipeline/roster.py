@@ -56,6 +56,11 @@ class Roster:
         """The features, and the columns that may yet join them."""
         return self._figures.names
 
+    @property
+    def absent(self) -> set[str]:
+        """The columns that had no value in the last block."""
+        return {self.names[column] for column in np.flatnonzero(self._figures.table[2])}
+
     def scan(self, batch: Batch, features: tuple[str, ...]) -> list[Change]:
         """Takes the next rows, and gives the changes that they call for."""
         first = self._seen

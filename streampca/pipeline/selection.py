@@ -79,9 +79,13 @@ class Selection:
         schema = self._schema
         time = self._time_field(census)
         reasons = objections(census)
-        roles = {time: "the time", self._color: "it colours the report"}
-        roles |= dict.fromkeys(schema.key, "the key") | dict.fromkeys(schema.series, "the series")
-        reasons |= {name: role for name, role in roles.items() if name in census}
+        roles = {
+            "it colours the report": [self._color],
+            "the time": [time],
+            "the key": schema.key,
+            "the series": schema.series,
+        }
+        reasons |= {name: role for role, names in roles.items() for name in census if name in names}
         for flag, names in (("--key", schema.key), ("--series", schema.series)):
             _expand(names, census, flag, complete or records >= 100)
         reasons |= {name: "ignored" for name in census if is_under(name, schema.ignored)}

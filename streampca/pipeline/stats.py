@@ -15,6 +15,7 @@ from streampca.monitor.scores import Scores, Tally
 from streampca.monitor.tracker import Tracker
 from streampca.monitor.trainer import LocalTrainer
 from streampca.pipeline.outputs import Outputs
+from streampca.pipeline.reasons import Reasons
 
 log = logging.getLogger("streampca")
 
@@ -44,6 +45,7 @@ class Stats:
         self.title = title
         self.note = note
         self.outcomes = {"emitted": 0, "rejected": 0, "skipped": 0}
+        self.reasons = Reasons()
         self.holes = 0
         self.retries = 0
         self.batch_seconds = Histogram()
@@ -64,6 +66,7 @@ class Stats:
         self.outcomes["rejected"] += rejected
         self.outcomes["skipped"] += skipped
         self.holes += holes
+        self.reasons.add(outputs.rejects)
         if len(outputs):
             self.trace(outputs.scores)
 
