@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from streampca.core.storage import VERSION, load
+from streampca.core.estimator import face_of
+from streampca.core.storage import load
+from streampca.kafka import stored as kinds
 from streampca.kafka.chunks import Value
 from streampca.kafka.published import Published
 from streampca.kafka.state import Checkpoint
@@ -15,8 +17,12 @@ from tests.fixtures.make import IRIS, kafka_job
 from tests.oracle import Batch, assert_is_pca
 
 versions = pytest.mark.parametrize(
-    "folder", [Path(__file__).parent / f"fixtures/format{v + 1}" for v in range(VERSION)]
+    "folder", sorted(Path(__file__).parent.glob("fixtures/format*")), ids=lambda path: path.name
 )
+
+
+def published(folder):
+    return load(folder / "kafka-model.npz", kinds.Published, Published)
 
 
 @versions
@@ -26,8 +32,8 @@ def test_kafka_state(folder):
     assert checkpoint.fold(delta, kafka_job())
     assert checkpoint.fold(delta, kafka_job()) is None  # as when a new leader reads it again
     assert checkpoint.covered == {0: 150}
-    assert_is_pca(checkpoint.monitor.refresh().pca, Batch(IRIS, standardize=True))
-    assert_is_pca(load(folder / "kafka-model.npz", Published), Batch(IRIS[:100], standardize=True))
+    assert_is_pca(face_of(checkpoint.lane.model).refresh(), Batch(IRIS, standardize=True))
+    assert_is_pca(published(folder), Batch(IRIS[:100], standardize=True))
 
 
 @versions
@@ -43,4 +49,4 @@ def test_a_published_model_by_the_documented_format(folder):
         + basis["mean"]["origin"]
         + basis["mean"]["offset"]
     )
-    assert_allclose(rows, load(folder / "kafka-model.npz", Published).inverse_transform(scores))
+    assert_allclose(rows, published(folder).inverse_transform(scores))

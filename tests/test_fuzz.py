@@ -27,7 +27,7 @@ from streampca.pipeline.batch import Records
 from streampca.pipeline.selection import Selection
 from streampca.pipeline.settings import Settings
 from tests.commands import ROOT
-from tests.fixtures.make import IRIS
+from tests.fixtures.models import IRIS
 from tests.kafka.test_registry import AVRO
 
 CASES = int(os.environ.get("TESTS_FUZZ", 300))

@@ -54,7 +54,7 @@ def command(source: str, sink: str, settings: Settings) -> None:
 
             run_between(source, sink, blueprint, stats, stop)
         elif settings.per_key and inputs:
-            raise SettingError("--per-key is for a Kafka topic's keys: for a file, give --key")
+            raise SettingError("--per-key needs a Kafka topic: for a file, give --key FIELD")
         else:
             # Outputs are kept as they come if a second run could not simply make them again.
             growing = bool(settings.save) or not (os.path.isfile(source) or os.path.isdir(source))

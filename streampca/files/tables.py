@@ -64,7 +64,8 @@ class Table:
             rows = features.to_numpy()
         else:
             rows = _floats(features).to_numpy()
-        fields = TableFields(frame[self.carried], frame.height, self.decimal)
+        carried = frame[self.carried] if self.carried else pl.DataFrame()
+        fields = TableFields(carried, frame.height, self.decimal)
         return screened(rows, fields, problems, self.selection, record)
 
     def _from_text(self, features: pl.DataFrame, problems: Problems) -> Array:

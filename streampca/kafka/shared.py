@@ -166,6 +166,7 @@ class SharedEngines(Engines):
         """The records that are not to be learned were the leader's, in the warm-up."""
         partition = records.partitions[0]
         batch = self._decoder.decode(records)
+        self.job.blueprint.news.tell_of_late(batch)
         self._trainer.phase = Phase.LIVE if learn else Phase.WARMING_UP
         if learn and self._learns and len(batch):
             times = records.seconds() if batch.times is None else batch.times

@@ -2,12 +2,15 @@
 
 import math
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from streampca.core.errors import SettingError
-from streampca.core.learner import Learner
 from streampca.core.locks import cached_property
 from streampca.core.options import one_of, positive, whole
-from streampca.core.storage import State
+
+if TYPE_CHECKING:  # --help imports this module, and must not wait for numpy
+    from streampca.core.learner import Learner
+    from streampca.core.storage import State
 
 CHOICES = {"limits": ("calibrated", "theory"), "learn": ("normal", "all", "none")}
 SETS_THE_LIMIT = ("false_alarm_rate", "limits", "smoothing")
@@ -50,11 +53,11 @@ class Policy:
         """Alarms this close belong together. Chance alone joins one in ten."""
         return min(max(round(0.1 / self.false_alarm_rate), 1), 10)
 
-    def held_rows(self, learner: Learner) -> int:
+    def held_rows(self, learner: "Learner") -> int:
         """The most rows that a monitor holds, during its warm-up or in an episode."""
         return max(learner.schedule.warmup, min(self.accept_after, 2000))
 
-    def check(self, learner: Learner) -> None:
+    def check(self, learner: "Learner") -> None:
         """Refuses a model that cannot be monitored with these options."""
         if self.limits == "theory" and not learner.options.is_exact(learner.width):
             raise SettingError(
@@ -68,7 +71,7 @@ class Policy:
                 "accept_after"
             )
 
-    def state(self) -> State:
+    def state(self) -> "State":
         return {
             "false_alarm_rate": self.false_alarm_rate,
             "limits": self.limits,

@@ -6,12 +6,16 @@ from typing import Literal, NamedTuple
 
 from streampca.core.features import listed
 from streampca.monitor.tracker import Tracker
+from streampca.pipeline.announce import brief
+from streampca.pipeline.batch import Batch
+from streampca.pipeline.schema import NEW
 
 log = logging.getLogger("streampca")
 
 Kind = Literal["join", "retire", "counter", "gauge"]
 
 FIRST_ROWS = 100
+MOST_LATE = 100
 MOST_REMEMBERED = 100_000
 TEXTS = {
     "start": "features",
@@ -35,6 +39,16 @@ class News:
 
     def __init__(self) -> None:
         self._told: set[tuple[str, str]] = set()
+        self._late: set[str] = set()
+
+    def tell_of_late(self, batch: Batch) -> None:
+        """Names the numeric fields that the first records did not have."""
+        schema = batch.inputs.schema
+        late = batch.names[len(schema.fields) :]
+        names = [name for name in late if name not in self._late and name not in schema.passed_over]
+        if names and len(self._late) < MOST_LATE and not schema.series:
+            self._late.update(names)
+            log.info(f"passed over {brief(names)}: {NEW}")
 
     def tell(self, changed: Mapping[str, list[str]], tracker: Tracker) -> None:
         """Takes the names of the columns, by the kind of their change."""

@@ -69,6 +69,7 @@ class Driver:
         self._inputs = batch.inputs
         self._settle_at = start + IDLE_SECONDS
         self._announce(batch.inputs)
+        self.blueprint.news.tell_of_late(batch)
         outputs = self.engine.step(batch)
         if len(outputs):
             stats.batch_seconds.observe(time.monotonic() - start)

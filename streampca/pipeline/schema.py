@@ -7,7 +7,7 @@ import msgspec
 # Why a field is not a feature yet. One that was passed over for any other reason stays so.
 EMPTY = "empty in the first records"
 RARE = "in too few of the first records"
-NEW = "not in the first records"
+NEW = "not in the records that chose the features; it joins if it keeps coming"
 WAITING = (EMPTY, RARE, NEW)
 
 

@@ -23,9 +23,9 @@ def screened(
     schema = selection.schema
     names = schema.fields
     if names and not schema.pinned and (late := carried.numbers(selection)):
-        values = np.column_stack(list(late.values()))
+        values = np.column_stack([late[name] for name in sorted(late)])
         rows = np.hstack([rows, np.where(too_large(values), np.nan, values)])
-        names += tuple(late)
+        names += tuple(sorted(late))
     for value in selection.missing_numbers:
         rows = np.where(rows == rows.dtype.type(value), np.nan, rows)
     complete = bool(names) and (not rows.size or is_ordinary(rows))

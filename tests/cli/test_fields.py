@@ -37,7 +37,7 @@ OTHERS = {
     "zeile": (STEPS + STEPS // 100, "a row counter"),
     "created_at": (DICE.permutation(EPOCH), "a clock"),
     "timestamp_ms": (np.where(STEPS == 5, 0, EPOCH * 1000), "a clock"),
-    "eventTime": (EPOCH * 10**9, "a clock"),
+    "eventTime": (EPOCH * 10**9, "the time"),
     "taken": (pd.to_datetime(EPOCH, unit="s", utc=True), "a clock"),
     "elapsed_s": (STEPS / 10, "a time"),
     "deviceId": (DICE.integers(0, 9, COUNT), "an id"),

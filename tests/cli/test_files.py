@@ -18,6 +18,7 @@ from numpy.testing import assert_allclose
 from sklearn.datasets import load_wine
 
 from streampca import Monitor, StreamingKernelPCA, StreamingPCA
+from streampca.core.estimator import model_of
 from tests.commands import COMMAND, fetch, json_lines, streampca, until
 from tests.oracle import Batch, assert_is_pca, assert_same, correlated
 
@@ -132,7 +133,7 @@ def test_every_option_reaches_run_and_the_saved_file(flags, model):
         [output["scores"] for output in outputs], model.transform_then_learn(WINE), atol=1e-7
     )
     saved = StreamingPCA.load("m")
-    assert saved.arguments() == model.arguments()
+    assert model_of(saved).arguments() == model_of(model).arguments()
     assert_same(saved, model.refresh())
 
 

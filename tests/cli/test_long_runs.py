@@ -81,5 +81,5 @@ def test_rejecting_everything_gives_the_commonest_reasons_and_keeps_an_older_out
     text = "".join(f'{{"a": "word{row}"}}\n' for row in range(7)) + "{\n{,\n"
     done = streampca("run", "-", "out.jsonl", "--features", "a", input=text, status=1)
     error = done.stderr.splitlines()[-1]
-    assert "rejected: feature 'a': 'word0' is not a number (7 like it); not JSON" in error
+    assert "reasons: feature 'a': 'word0' is not a number (7); not JSON" in error
     assert Path("out.jsonl").read_text() == "older"

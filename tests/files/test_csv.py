@@ -28,8 +28,16 @@ CLEAN = "a,b\n1234.5,-20\n2.25,10\n4,3000\n,40\n"
 def read(path, **settings):
     selection = Selection(Settings(**settings))
     batches = [b for b in sources.read([str(path)], selection, threading.Event()) if b is not None]
-    rejects = [reject[:3] for batch in batches for reject in batch.rejects]
+    rejects = [
+        (batch.inputs.positions[place], reason, batch.inputs.record(place))
+        for batch in batches
+        for place, reason in batch.rejects
+    ]
     return np.concatenate([batch.rows for batch in batches]), selection, rejects, batches
+
+
+def notes_of(batch):
+    return batch.inputs.carried.take(batch.places).column("note")
 
 
 @pytest.fixture
@@ -72,7 +80,7 @@ FORMS = {
 def test_every_form_is_the_same_table(parse, form):
     rows, selection, rejects, _ = parse(FORMS[form])
     assert_array_equal(rows, TABLE)
-    assert (selection.names, rejects) == (["a", "b"], [])
+    assert (list(selection.names), rejects) == (["a", "b"], [])
 
 
 def zipped(data):
@@ -130,7 +138,7 @@ def test_compressed(parse, suffix):
 def test_headers_and_separators(parse, text, names, rows):
     found, selection, rejects, _ = parse(text)
     assert_array_equal(found, rows)
-    assert (selection.names, rejects) == (names, [])
+    assert (list(selection.names), rejects) == (names, [])
 
 
 @pytest.mark.parametrize(
@@ -197,7 +205,7 @@ def test_bad_rows_are_set_aside_with_line_and_reason(parse):
 
 def test_columns_passed_over_are_explained(parse):
     _, selection, _, _ = parse("id,a,b,kind,blank,mixed\n1,1,2,x,,1\n2,3,4,y,,z\n", ignore=("b",))
-    assert selection.passed_over == {
+    assert selection.schema.passed_over == {
         "id": "an id",
         "b": "ignored",
         "kind": "not numbers",
@@ -226,7 +234,7 @@ def test_agrees_with_the_csv_module_wherever_chunks_are_cut(parse, monkeypatch, 
     )
     rows, _, rejects, batches = parse(text.getvalue())
     assert_array_equal(rows, [[a, b or np.nan] for a, _, b in table])
-    assert [note for batch in batches for note in batch.fields["note"]] == [row[1] for row in table]
+    assert [note for batch in batches for note in notes_of(batch)] == [row[1] for row in table]
     assert not rejects
 
 
@@ -264,5 +272,5 @@ def test_ragged_and_aligned_rows_are_read_as_they_are_one_by_one(parse, monkeypa
     assert_array_equal(rows, slow_rows)
     assert rejects == slow_rejects
     assert len(rows) + len(rejects) + sum(batch.skipped for batch in batches) == 300
-    notes = [[n for batch in way for n in batch.fields["note"]] for way in (batches, slow_batches)]
+    notes = [[n for batch in way for n in notes_of(batch)] for way in (batches, slow_batches)]
     assert notes[0] == notes[1]

@@ -28,7 +28,8 @@ def decoder(sample, **settings):
 
 def outcome(made, records):
     batch = made.decode(encoded(records))
-    fields = [item or {} for item in json.loads(msgspec.json.encode(batch.fields))]
+    carried = batch.inputs.carried.take(batch.places).as_json() or [None] * len(batch)
+    fields = [item or {} for item in json.loads(msgspec.json.encode(carried))]
     return batch.rows, fields, {reject.place: reject.reason for reject in batch.rejects}
 
 
@@ -41,7 +42,7 @@ def test_nested_fields_vectors_strings_and_nulls():
         "tags": {"x": ["y"]},
     }
     made = decoder([record])
-    assert made.selection.names == ["a", "m.b", "m.v[0]", "m.v[1]"]
+    assert list(made.selection.names) == ["a", "m.b", "m.v[0]", "m.v[1]"]
     for _ in range(2):  # carefully, and then by the shape learned
         rows, fields, rejects = outcome(made, [record, record | {"a": None, "m": {"v": [None, 9]}}])
         assert_array_equal(rows, [[1.5, 2, 3, 4], [NAN, NAN, NAN, 9]])
@@ -51,12 +52,12 @@ def test_nested_fields_vectors_strings_and_nulls():
 
 def test_a_name_chooses_all_beneath_it():
     record = {"price": 1, "embedding": [1, 2], "m": {"a": 1, "b": 2}}
-    assert decoder([record], features=("embedding", "m.b")).selection.names == [
+    assert list(decoder([record], features=("embedding", "m.b")).selection.names) == [
         "embedding[0]",
         "embedding[1]",
         "m.b",
     ]
-    assert decoder([record], ignore=("embedding", "m")).selection.names == ["price"]
+    assert list(decoder([record], ignore=("embedding", "m")).selection.names) == ["price"]
 
 
 def test_arrays_and_one_too_long():
@@ -77,7 +78,7 @@ def test_arrays_and_one_too_long():
         (b'{"a": ' + b"9" * 400 + b"}", "not finite"),
         ({"a": [1]}, "'a': [1] is not a number"),
         ({"v": [1]}, "has 1 values, and the model takes 2"),
-        ({"other": 1}, "no feature is present"),
+        ({"other": "text"}, "no feature is present"),
         (b'{"a": 1, "note": "\\ud800"}', "not valid Unicode"),
         (b'{"a": 1, "v": [1, 2], "note": ' + b"[" * 32 + b"]" * 32 + b"}", "nested more than 32"),
         (b'{"a": 1, "v": [1, 2], "note": ' + b"[" * 10**6, "nested more than 32"),
