@@ -17,6 +17,7 @@ from numpy.testing import assert_array_equal
 from streampca import DataError, StreamingPCA
 from streampca.files import lines, sources
 from streampca.files.csv import _Parser
+from streampca.pipeline import gather
 from streampca.pipeline.selection import Selection
 from streampca.pipeline.settings import Settings
 from tests.oracle import assert_same
@@ -218,7 +219,7 @@ def test_columns_passed_over_are_explained(parse):
 def test_agrees_with_the_csv_module_wherever_chunks_are_cut(parse, monkeypatch, seed):
     dice = random.Random(seed)
     monkeypatch.setattr(lines, "CHUNK_BYTES", dice.randint(50, 3000))
-    monkeypatch.setattr(lines, "GATHER_LINES", 100)
+    monkeypatch.setattr(gather, "SAMPLE_RECORDS", 1)
     alphabet = dice.choice(["ab", 'ab,;"', 'ab,"\n'])
     table = [
         [
@@ -265,7 +266,7 @@ def test_ragged_and_aligned_rows_are_read_as_they_are_one_by_one(parse, monkeypa
     end = dice.choice(["\n", "\r\n"])
     text = "".join(line(cells) + end for cells in table)
     monkeypatch.setattr(lines, "CHUNK_BYTES", 400)
-    monkeypatch.setattr(lines, "GATHER_LINES", 10)
+    monkeypatch.setattr(gather, "SAMPLE_RECORDS", 1)
     rows, _, rejects, batches = parse(text)
     monkeypatch.setattr(_Parser, "_regular", lambda *_: None)
     slow_rows, _, slow_rejects, slow_batches = parse(text)
