@@ -73,6 +73,8 @@ def lost(job: Job, problem: str, remedy: str) -> None:
 def first_offsets(job: Job, cluster: Cluster, consumer: Consumer, source_id: str) -> dict[int, int]:
     """Where a group with no state begins: at any offsets set for it, or else the earliest."""
     partitions = range(cluster.partitions(job.source))
+    if not partitions:
+        raise Trouble(f"{job.source} was deleted")
     commits = committed(consumer, partitions, source_id)
     if any(learned_in(commit) is not None for commit in commits.values()):
         problem = f"{job.name} has offsets, and its state topics are empty"

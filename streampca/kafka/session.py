@@ -132,6 +132,7 @@ class Session:
         job, checkpoint, owned = self.job, self.checkpoint, self.consumer.owned
         assert checkpoint
         commits = positions.committed(self.consumer, owned, self.origin.id)
+        self.origin.check()  # a deleted topic takes its offsets with it
         self.positions = positions.restore(job, self.cluster, checkpoint, commits, owned)
         self.consumer.seek({partition: at.read for partition, at in self.positions.items()})
         selection = models.selection_for(job.settings, job.template)
