@@ -164,6 +164,7 @@ class Session:
         owned = self.consumer.owned
         assert checkpoint
         commits = positions.committed(self.consumer, owned, self.origin.id)
+        self.origin.check()  # a deleted topic takes its offsets with it
         self.positions = positions.restore(job, self.cluster, checkpoint, commits, owned)
         self.consumer.seek({partition: at.read for partition, at in self.positions.items()})
         parts = job, self.cluster, checkpoint, self.transactions.sink, self.stats
