@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import NamedTuple
 
 from streampca.core.errors import SettingError
-from streampca.kafka.client import DEFAULTS, Cluster, ClusterError, Trouble
+from streampca.kafka.client import DEFAULTS, Cluster, ClusterError, RetriableError
 from streampca.kafka.properties import Properties, canonical, is_for_registry, masked, place_of
 
 TOPIC = re.compile(r"[A-Za-z0-9._-]{1,249}")
@@ -65,10 +65,10 @@ def reach(
             on_failure.callback(cluster.close)
             found = cluster.partitions(address.topic)
             if properties and client == "kafka-python":  # each part checks only its own properties
-                with suppress(Trouble, ClusterError):
+                with suppress(RetriableError, ClusterError):
                     cluster.consumer(address.topic, "streampca").close()
                     cluster.producer(None).close()
-        except (Trouble, ClusterError) as error:
+        except (RetriableError, ClusterError) as error:
             raise ClusterError(
                 f"cannot reach {address.topic} on Kafka at {address.servers}: "
                 f"{masked(error, properties)}"

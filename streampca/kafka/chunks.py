@@ -18,7 +18,7 @@ from streampca.kafka.client import (
     Cluster,
     ClusterError,
     Messages,
-    Trouble,
+    RetriableError,
 )
 from streampca.pipeline.batch import Records
 
@@ -66,7 +66,7 @@ class _Partial:
     parts: list[bytes] = field(default_factory=list)
 
 
-class Log:
+class StateTopicReader:
     """Follows one partition of a state topic, and gives its whole values."""
 
     def __init__(
@@ -118,7 +118,7 @@ class Log:
             if self.position > before:
                 deadline = time.monotonic() + PATIENT_SECONDS
             elif time.monotonic() > deadline:
-                raise Trouble(self._held_up)
+                raise RetriableError(self._held_up)
 
     def _assemble(self, records: Records) -> Iterator[Value]:
         for offset, key, value, headers in zip(

@@ -1,6 +1,6 @@
 """All that streampca asks of a Kafka client. `confluent` and `kafkapython` each provide it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, Protocol
 
 from streampca.core.errors import StreamPCAError
@@ -52,15 +52,15 @@ class ClusterError(StreamPCAError):
     """Kafka refuses, or holds what cannot be gone on from. Trying again would not help."""
 
 
-class Trouble(StreamPCAError):
+class RetriableError(StreamPCAError):
     """A failure that new clients, and a fresh look at what is committed, may cure."""
 
 
-def classified(name: str, text: str) -> ClusterError | Trouble:
+def classified(name: str, text: str) -> ClusterError | RetriableError:
     """Turns a client's error into ours, by its name in either client's spelling."""
     name = name.replace("_", "").upper()
     if not any(part in name for part in PERMANENT):
-        return Trouble(text)
+        return RetriableError(text)
     return ClusterError("; ".join([text, *(why for part, why in CAUSES.items() if part in name)]))
 
 
@@ -97,6 +97,9 @@ class Consumer(Protocol):
 
     def seek(self, offsets: Mapping[int, int]) -> None:
         """Moves owned partitions. Outside a group, reads exactly these from now on."""
+
+    def pause(self, partitions: Collection[int]) -> None:
+        """Exactly these of the partitions that it reads give no records, until the next call."""
 
     def poll(self, seconds: float, most: int) -> Records:
         """Waits no longer than `seconds` for up to `most` records."""

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from streampca.core.rows import Array
 from streampca.kafka.client import Messages
 from streampca.kafka.limits import DEFAULT_LIMITS, Limits
 from streampca.kafka.values import NEEDS_REGISTRY, ValueReader, without_schema_header
@@ -75,6 +76,15 @@ class RecordDecoder:
         ends = _tombstones(records) if keys and batch.skipped else ()
         rejects = tuple(self._explained(reject, records) for reject in batch.rejects)
         return replace(batch, times=times, keys=keys, tombstones=ends, rejects=rejects)
+
+    def times(self, records: Records) -> Array:
+        """Each record's time, or NaN. The records are of one partition."""
+        if not self.selection.schema.time:
+            return records.seconds()
+        batch = self.decode(records)
+        times = np.full(len(records), np.nan)
+        times[np.searchsorted(records.offsets, batch.inputs.positions[batch.places])] = batch.times
+        return times
 
     def _explained(self, reject: Reject, records: Records) -> Reject:
         if self._reader.lacks_registry(records.values[reject.place], records.headers[reject.place]):

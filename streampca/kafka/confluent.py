@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from operator import itemgetter
 from typing import Any
@@ -20,8 +20,8 @@ from streampca.kafka.client import (
     Commit,
     Edge,
     Messages,
+    RetriableError,
     Topic,
-    Trouble,
     classified,
 )
 from streampca.kafka.deadline import transaction_seconds, within
@@ -61,7 +61,7 @@ def _translated() -> Iterator[None]:
             raise SettingError(f"Kafka client: {error.str()}") from None
         raise classified(error.name(), error.str()) from None
     except TimeoutError:
-        raise Trouble("the broker did not answer in time") from None
+        raise RetriableError("the broker did not answer in time") from None
 
 
 def _headers(messages: list[Message]) -> list[Any]:
@@ -93,14 +93,14 @@ class Cluster:
         try:
             with _translated():
                 return self.admin.list_topics(topic, timeout=TIMEOUT_SECONDS)
-        except Trouble:
+        except RetriableError:
             self.admin.poll(0)  # the cause comes by callback
             causes = [error for error in self.heard if error.code() != KafkaError._ALL_BROKERS_DOWN]
             self.heard.clear()
             if not causes:
                 raise
             refused = causes[-1].code() in (KafkaError._AUTHENTICATION, KafkaError._SSL)
-            raise (ClusterError if refused else Trouble)(causes[-1].str()) from None
+            raise (ClusterError if refused else RetriableError)(causes[-1].str()) from None
 
     def identity(self) -> str:
         return str(self._metadata(None).cluster_id)
@@ -232,11 +232,18 @@ class Consumer:
             return False
         return True
 
+    def pause(self, partitions: Collection[int]) -> None:
+        with _translated():
+            self.client.pause(self._places(dict.fromkeys(partitions, 0)))
+            self.client.resume(self._places({p: 0 for p in self.owned if p not in partitions}))
+
     def poll(self, seconds: float, most: int) -> Records:
         with _translated():
             messages: list[Any] = self.client.consume(most, seconds)
             if self.unplaced:
-                raise Trouble(f"a partition of {self.topic} was assigned and cannot be found yet")
+                raise RetriableError(
+                    f"a partition of {self.topic} was assigned and cannot be found yet"
+                )
             if errors := list(filter(None, map(Message.error, messages))):
                 for error in errors:  # the client looks its group up, needed or not
                     if self.joined or error.code() != KafkaError.GROUP_AUTHORIZATION_FAILED:

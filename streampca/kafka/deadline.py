@@ -8,7 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TypeVar
 
-from streampca.kafka.client import Trouble
+from streampca.kafka.client import RetriableError
 
 T = TypeVar("T")
 
@@ -36,4 +36,4 @@ def within(seconds: float, call: Callable[..., object], *arguments: object) -> N
     try:
         in_background(call, *arguments).result(seconds)
     except TimeoutError:
-        raise Trouble("the broker did not answer in time") from None
+        raise RetriableError("the broker did not answer in time") from None

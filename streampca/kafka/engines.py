@@ -14,12 +14,12 @@ import msgspec
 from streampca.core import storage
 from streampca.core.storage import State
 from streampca.core.threads import suit_width
-from streampca.kafka.chunks import Log, chunk_count, chunked, latest
+from streampca.kafka.chunks import StateTopicReader, chunk_count, chunked, latest
 from streampca.kafka.client import Cluster, Messages
 from streampca.kafka.codec import RecordDecoder
 from streampca.kafka.job import Job
 from streampca.kafka.limits import Limits
-from streampca.kafka.pace import Pace
+from streampca.kafka.pace import BYTES_A_SECOND, Pace
 from streampca.kafka.state import Checkpoint, Offsets
 from streampca.pipeline import stored
 from streampca.pipeline.batch import Records
@@ -39,7 +39,7 @@ def stored_values(
     values = {}
     for place, end in cluster.offsets(topic, places, "end").items():
         if end:
-            with closing(Log(cluster, topic, None, partition=place)) as reader:
+            with closing(StateTopicReader(cluster, topic, None, partition=place)) as reader:
                 for label, value in latest(reader.read_to_end()).items():
                     partition, _, name = label.partition(":")
                     values[int(partition), name] = value
@@ -54,14 +54,18 @@ class Engines:
     ) -> None:
         self.job = job
         self.stats = stats
-        self.pace = Pace(job.clock)
+        schema = checkpoint.schema
+        # Which rows a record closes depends on the order and the timing of the others. A replay
+        # could not repeat that, so the state is stored with every commit.
+        self.replays = not (schema and (schema.series or job.has_one_reader(schema)))
+        self.pace = Pace(job.clock, BYTES_A_SECOND if self.replays else 10 * BYTES_A_SECOND)
         self.engines: dict[int, Engine] = {}
         self._cluster = cluster
         self._sink = sink
         self._topic = job.topic("keys")
         self._places = cluster.partitions(self._topic)
         self._chunks: dict[tuple[int, str], int] = {}  # how many each stored value has
-        self._decoder = self._new_decoder(checkpoint)
+        self.decoder = self._new_decoder(checkpoint)
 
     def _new_decoder(self, checkpoint: Checkpoint) -> RecordDecoder:
         schema = checkpoint.schema
@@ -76,7 +80,7 @@ class Engines:
     def own(self, partitions: list[int]) -> None:
         """Reads back what is stored for these partitions."""
         self.engines = {
-            partition: Engine(self._new_lane, self.job.settings, f"partition {partition}")
+            partition: Engine(self._new_lane, self.job.settings, self._where(partition))
             for partition in partitions
         }
         self.stats.trackers = lambda: [t for e in self.engines.values() for t in e.trackers()]
@@ -87,7 +91,11 @@ class Engines:
                 if name == CLOCK:
                     storage.loads(value, self._topic, stored.Clock, engine.clock.restore)
                 else:
-                    engine.keep(name, self._stored_lane(value, self._decoder.selection.schema))
+                    engine.keep(name, self._stored_lane(value, self.decoder.selection.schema))
+
+    def _where(self, partition: int) -> str:
+        is_whole_topic = self.job.has_one_reader(self.decoder.selection.schema)
+        return "" if is_whole_topic else f"partition {partition}"
 
     def _new_lane(self, name: str, schema: Schema) -> Lane:
         return self.job.blueprint.lane(name, schema, self.stats.tally)
@@ -107,9 +115,16 @@ class Engines:
         """The most records to take in the next round."""
         return sys.maxsize
 
-    def step(self, records: Records, learn: bool) -> Outputs:
-        """Takes one partition's next records."""
-        return self.engines[records.partitions[0]].step(self._decoder.decode(records))
+    def step(self, partition: int, records: Records, learn: bool) -> Outputs:
+        """Takes the next records of one partition's engine."""
+        return self.engines[partition].step(self.decoder.decode(records))
+
+    def settle(self) -> list[Outputs]:
+        """The source has nothing more for now, so the open rows that are ready need not wait."""
+        if not self.decoder.selection.schema.series:
+            return []
+        inputs = self.decoder.decode(Records.joined([])).inputs
+        return [engine.settle(inputs, ended=False) for engine in self.engines.values()]
 
     @property
     def have_changed(self) -> bool:

@@ -9,7 +9,7 @@ from streampca.core.errors import DataError
 from streampca.core.storage import State
 from streampca.kafka import stored
 from streampca.kafka.address import Address, reach
-from streampca.kafka.chunks import Log, latest
+from streampca.kafka.chunks import StateTopicReader, latest
 from streampca.kafka.client import Cluster
 from streampca.kafka.engines import CLOCK, stored_values
 from streampca.kafka.job import Job
@@ -22,7 +22,7 @@ from streampca.pipeline.stats import Stats
 
 
 def _checkpoint(cluster: Cluster, name: str) -> bytes | None:
-    with closing(Log(cluster, f"{name}.checkpoint", None)) as reader:
+    with closing(StateTopicReader(cluster, f"{name}.checkpoint", None)) as reader:
         return latest(reader.read_to_end()).get("checkpoint")
 
 

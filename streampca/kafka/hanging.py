@@ -11,7 +11,7 @@ from contextlib import closing, suppress
 
 from streampca.kafka import topics
 from streampca.kafka.address import connect
-from streampca.kafka.client import DEFAULTS, PATIENT_SECONDS, Cluster, ClusterError, Trouble
+from streampca.kafka.client import DEFAULTS, PATIENT_SECONDS, Cluster, ClusterError, RetriableError
 from streampca.kafka.deadline import transaction_seconds
 from streampca.kafka.job import Job
 from streampca.kafka.transactions import ends_of
@@ -44,7 +44,7 @@ class Lookout:
         """Runs until `done` is set. Raises for a transaction that hangs and cannot be ended."""
         while not done.wait(LOOK_SECONDS):
             with (
-                suppress(Trouble),  # the worker meets it too, and reports it
+                suppress(RetriableError),  # the worker meets it too, and reports it
                 closing(connect(self.servers, self.job.settings.client, self.job.properties)) as c,
             ):
                 since: dict[Place, float] = {}
@@ -66,14 +66,14 @@ class Lookout:
             waiting = time.monotonic() - self.stats.beat > LOOK_SECONDS or not self.stats.ready
             return [*held, GROUP_OFFSETS] if waiting and self._offsets_held(cluster) else held
         except ClusterError as error:  # a refusal is for the worker to judge
-            raise Trouble(str(error)) from None
+            raise RetriableError(str(error)) from None
 
     def _offsets_held(self, cluster: Cluster) -> bool:
         partitions = range(cluster.partitions(self.job.source))
         with closing(cluster.consumer(self.job.source, self.job.name)) as consumer:
             try:
                 consumer.committed(partitions, LOOK_SECONDS)
-            except Trouble:
+            except RetriableError:
                 return True
         return False
 
@@ -88,7 +88,7 @@ class Lookout:
                 "It is not on record as one that this job has ended. If kafka-transactions.sh "
                 f"find-hanging lists it, {ABORT}"
             )
-        except Trouble as error:
+        except RetriableError as error:
             advice = (
                 f"It cannot be looked into ({error}). Run one worker with --client kafka-python, "
                 "as a user who may read that topic and alter the cluster"

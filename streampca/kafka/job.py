@@ -95,6 +95,10 @@ class Job:
         """Otherwise each key, or the one stream of assembled rows, has a model to itself."""
         return not (self.settings.per_key or schema.key or schema.series)
 
+    def has_one_reader(self, schema: Schema) -> bool:
+        """Whether a key's records may lie in any partition, so that one worker reads them all."""
+        return not (self.settings.per_key or self.shares_a_basis(schema))
+
     @property
     def may_share_a_basis(self) -> bool:
         """As far as the settings tell. The first records may yet show keys or series."""

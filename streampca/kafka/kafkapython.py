@@ -4,7 +4,7 @@ import logging.handlers
 import re
 import time
 import uuid
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain
 from operator import attrgetter
@@ -25,8 +25,8 @@ from streampca.kafka.client import (
     Commit,
     Edge,
     Messages,
+    RetriableError,
     Topic,
-    Trouble,
     classified,
 )
 from streampca.kafka.deadline import transaction_seconds, within
@@ -138,14 +138,16 @@ class Cluster:
         logger.addHandler(heard)
         try:
             self.admin = self._make(kafka.KafkaAdminClient, {})
-        except Trouble:
+        except RetriableError:
             causes = [record.getMessage() for record in heard.buffer]
             if cause := next(
                 (text for text in causes if "Authenticat" in text or "[SSL" in text), None
             ):
                 raise ClusterError(cause) from None
             if "sasl_mechanism" in self.config and any("disconnected" in text for text in causes):
-                raise Trouble("the broker hangs up, as it does when authentication fails") from None
+                raise RetriableError(
+                    "the broker hangs up, as it does when authentication fails"
+                ) from None
             raise
         finally:
             logger.removeHandler(heard)
@@ -262,6 +264,11 @@ class Consumer(kafka.ConsumerRebalanceListener):  # type: ignore[misc]
                 self.client.seek(place, offsets[place.partition])
                 self.client.resume(place)
 
+    def pause(self, partitions: Collection[int]) -> None:
+        with translated():
+            self.client.pause(*self._places(partitions))
+            self.client.resume(*self._places(p for p in self.owned if p not in partitions))
+
     def poll(self, seconds: float, most: int) -> Records:
         with translated():
             polled = self.client.poll(max(1000 * seconds, 1), most)
@@ -352,7 +359,7 @@ class Producer:
         self.open = False
 
     def close(self) -> None:
-        with suppress(errors.KafkaError, Trouble):
+        with suppress(errors.KafkaError, RetriableError):
             if self.open:
                 within(TIMEOUT_SECONDS, self.client.abort_transaction)
         with suppress(errors.KafkaError):

@@ -11,7 +11,7 @@ from collections import deque
 from streampca.core.histogram import Histogram
 from streampca.core.schedule import Phase
 from streampca.kafka import published
-from streampca.kafka.chunks import Log, Value, chunked
+from streampca.kafka.chunks import StateTopicReader, Value, chunked
 from streampca.kafka.client import Cluster, ClusterError, Messages
 from streampca.kafka.job import Job
 from streampca.kafka.pace import Pace
@@ -29,12 +29,12 @@ MODEL_BYTES_A_SECOND = 10_000
 MODEL_BURST_BYTES = 50_000_000
 
 
-def follow_deltas(job: Job, cluster: Cluster, checkpoint: Checkpoint) -> Log:
+def follow_deltas(job: Job, cluster: Cluster, checkpoint: Checkpoint) -> StateTopicReader:
     topic = job.topic("deltas")
     first, end = (cluster.offsets(topic, [0], edge)[0] for edge in ("start", "end"))
     # If the topic was cut or made anew, the ranges in the next delta tell whether anything is lost.
     start = checkpoint.resume if first <= checkpoint.resume <= end else first
-    return Log(cluster, topic, job.name, start)
+    return StateTopicReader(cluster, topic, job.name, start)
 
 
 class Leader:
@@ -50,7 +50,7 @@ class Leader:
         self.sampler: Sampler | None = None
         if checkpoint.phase is Phase.WARMING_UP:
             self.sampler = Sampler(job, cluster, checkpoint.schema)
-        self.deltas: Log | None = None
+        self.deltas: StateTopicReader | None = None
         self.pace = Pace(job.clock)
         self.saved_folded = checkpoint.folded  # as it was in the last checkpoint
         self.published_id = 0

@@ -18,7 +18,7 @@ from typing import Any
 from kafka import TopicPartition
 from kafka.admin import AbortTransactionSpec
 
-from streampca.kafka.client import ClusterError, Trouble
+from streampca.kafka.client import ClusterError, RetriableError
 from streampca.kafka.job import Job
 from streampca.kafka.kafkapython import Cluster, translated, understood
 
@@ -36,24 +36,24 @@ Open = set[tuple[Any, Any]]  # a partition, and the state of a producer there
 def end_hanging(servers: str, job: Job, topics: Sequence[str]) -> bool:
     """Ends the job's hanging transactions on these topics, and says whether there were any.
 
-    It raises `ClusterError` for one that it may not end, and `Trouble` if it cannot look.
+    It raises `ClusterError` for one that it may not end, and `RetriableError` if it cannot look.
     """
     try:
         cluster = Cluster(servers, understood(job.properties))
     except Exception as error:  # the properties may be for a way to log in that it lacks
-        raise Trouble(f"kafka-python cannot connect: {type(error).__name__}") from None
+        raise RetriableError(f"kafka-python cannot connect: {type(error).__name__}") from None
     with closing(cluster):
         before, refusal = _open(cluster, topics)
         try:
             outcomes = _outcomes(cluster, job, {state.producer_id for _, state in before})
         except ClusterError as error:  # no reason to stop yet, since they may all be live
-            raise Trouble(str(error)) from None
+            raise RetriableError(str(error)) from None
         after, _ = _open(cluster, topics)
         hanging = [pair for pair in sorted(before & after) if pair[1].producer_id in outcomes]
         for place, state in hanging:
             _end(cluster, place, state, outcomes[state.producer_id])
     if refusal and not hanging:
-        raise Trouble(refusal)
+        raise RetriableError(refusal)
     return bool(hanging)
 
 

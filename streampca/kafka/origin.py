@@ -3,7 +3,7 @@
 import time
 from contextlib import closing
 
-from streampca.kafka.client import Cluster, ClusterError, Trouble
+from streampca.kafka.client import Cluster, ClusterError, RetriableError
 from streampca.kafka.job import Job
 from streampca.kafka.leader import follow_deltas
 from streampca.kafka.positions import lost
@@ -31,7 +31,7 @@ class Origin:
     def check(self) -> None:
         """Proves that all that has been read so far came from this topic."""
         if self.cluster.topic_id(self.job.source) != self.id:
-            raise Trouble(f"{self.job.source} was deleted")
+            raise RetriableError(f"{self.job.source} was deleted")
         self._checked = time.monotonic()
 
     def check_now_and_then(self) -> None:

@@ -9,7 +9,8 @@ BYTES_A_SECOND = 2_000_000
 class Pace:
     """Holds when state was last written, and how long to wait after that."""
 
-    def __init__(self, clock: Clock) -> None:
+    def __init__(self, clock: Clock, bytes_a_second: float = BYTES_A_SECOND) -> None:
+        self._bytes_a_second = bytes_a_second
         self._clock = clock
         self._last = clock()
         self._wait = MIN_SECONDS
@@ -27,4 +28,4 @@ class Pace:
 
     def spend(self, size: int) -> None:
         self._last = self._clock()
-        self._wait = max(MIN_SECONDS, size / BYTES_A_SECOND)
+        self._wait = max(MIN_SECONDS, size / self._bytes_a_second)

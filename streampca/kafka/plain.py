@@ -14,8 +14,8 @@ from streampca.kafka.client import (
     Cluster,
     ClusterError,
     Producer,
+    RetriableError,
     Topic,
-    Trouble,
 )
 from streampca.kafka.limits import Limits
 from streampca.kafka.origin import CHECK_SECONDS, existing_id
@@ -70,7 +70,7 @@ class Source:
                     for batch in self._read():
                         failures *= batch is None
                         yield batch
-                except Trouble as error:
+                except RetriableError as error:
                     pause_after(error, failures, self.stats, self.stop)
                     failures += 1
 

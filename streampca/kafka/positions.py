@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
-from streampca.kafka.client import Cluster, ClusterError, Commit, Consumer, Trouble
+from streampca.kafka.client import Cluster, ClusterError, Commit, Consumer, RetriableError
 from streampca.kafka.job import Job
 from streampca.kafka.state import Checkpoint
 
@@ -53,8 +53,8 @@ def committed(consumer: Consumer, partitions: Iterable[int], source_id: str) -> 
     """Reads the group's offsets, less any that belong to an earlier topic of the source's name."""
     try:
         commits = consumer.committed(partitions)
-    except Trouble as error:
-        raise Trouble(f"the group's offsets cannot be read ({error})") from None
+    except RetriableError as error:
+        raise RetriableError(f"the group's offsets cannot be read ({error})") from None
     return {
         partition: commit
         for partition, commit in commits.items()
@@ -74,7 +74,7 @@ def first_offsets(job: Job, cluster: Cluster, consumer: Consumer, source_id: str
     """Where a group with no state begins: at any offsets set for it, or else the earliest."""
     partitions = range(cluster.partitions(job.source))
     if not partitions:
-        raise Trouble(f"{job.source} was deleted")
+        raise RetriableError(f"{job.source} was deleted")
     commits = committed(consumer, partitions, source_id)
     if any(learned_in(commit) is not None for commit in commits.values()):
         problem = f"{job.name} has offsets, and its state topics are empty"

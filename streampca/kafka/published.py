@@ -17,7 +17,7 @@ from streampca.core.model import Model
 from streampca.core.rows import Array
 from streampca.kafka import stored
 from streampca.kafka.address import Address, reach
-from streampca.kafka.chunks import Log
+from streampca.kafka.chunks import StateTopicReader
 from streampca.kafka.client import ClusterError
 
 
@@ -66,7 +66,7 @@ class ModelReader:
         self._cluster = reach(
             Address(servers, self.topic), client, properties or {}, must_exist=True
         )
-        self._log = Log(self._cluster, self.topic, None)
+        self._log = StateTopicReader(self._cluster, self.topic, None)
         self.get = lru_cache(128)(self._find)
 
     def latest(self) -> Published:

@@ -13,7 +13,7 @@ from confluent_kafka.schema_registry import SchemaRegistryClient
 from confluent_kafka.schema_registry.error import SchemaRegistryError
 
 from streampca.core.errors import DataError, SettingError, StreamPCAError
-from streampca.kafka.client import TIMEOUT_SECONDS, ClusterError, Trouble
+from streampca.kafka.client import TIMEOUT_SECONDS, ClusterError, RetriableError
 from streampca.kafka.framing import ID_LENGTHS, Reader, after_id, extra
 from streampca.kafka.properties import masked, place_of, registry_properties
 
@@ -85,7 +85,11 @@ def _failure(error: Exception) -> StreamPCAError:
             return ClusterError(f"TLS with the schema registry fails ({reason})")
     passing = any(kind.__name__ in PASSING for cause in causes for kind in type(cause).__mro__)
     message = f"the schema registry cannot be read ({type(error).__name__})"
-    return Trouble(message) if passing else ClusterError(f"{message}: check its URL and properties")
+    return (
+        RetriableError(message)
+        if passing
+        else ClusterError(f"{message}: check its URL and properties")
+    )
 
 
 class Registry:
@@ -149,9 +153,9 @@ class Registry:
         message = f"the schema registry answers HTTP {status}"
         now = time.monotonic()
         if status == 404 and now < _give_up_at.setdefault(self._url, now + NOT_FOUND_SECONDS):
-            return Trouble(message)
+            return RetriableError(message)
         if status in (408, 429) or status >= 500:
-            return Trouble(message)
+            return RetriableError(message)
         advice = "credentials and rights" if status in (401, 403) else "URL"
         return ClusterError(f"{message}: check its {advice}")
 

@@ -5,56 +5,44 @@ is due, the leader's checkpoint if there is one, and both positions of every par
 of them happen, or none. The offsets are what Kafka fences a worker by once it has lost its place in
 the group, which is why idle partitions are committed too.
 
+With keys or series that may lie in any partition, the owner of partition 0 reads them all and
+commits for them all, and the other workers stand by.
+
 No transaction is open across a poll, since that is where rebalances happen. After one, all that is
 in memory is dropped and rebuilt from what is committed. Any error ends the session.
 """
 
 import logging
+import math
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from functools import partial
 
 from streampca.core.schedule import Phase
-from streampca.kafka import codec, positions
-from streampca.kafka.chunks import Log, Value, chunked, latest
+from streampca.kafka import positions
+from streampca.kafka.chunks import StateTopicReader, Value, chunked, latest
 from streampca.kafka.client import ROUND_RECORDS, ROUND_SECONDS, Cluster, Commit, Messages
 from streampca.kafka.engines import Engines
 from streampca.kafka.job import Job
 from streampca.kafka.leader import Leader
+from streampca.kafka.merge import Merger
 from streampca.kafka.origin import Origin
+from streampca.kafka.outbox import Outbox
 from streampca.kafka.shared import SharedEngines
 from streampca.kafka.state import Checkpoint
 from streampca.kafka.transactions import Transactions
 from streampca.pipeline.batch import Records
+from streampca.pipeline.driver import IDLE_SECONDS
 from streampca.pipeline.engine import pump
-from streampca.pipeline.outputs import Outputs
 from streampca.pipeline.stats import Stats
 
 log = logging.getLogger("streampca")
 
 GLANCE_SECONDS = 0.002
-
-
-class Outbox:
-    """The sink of one round. It holds the messages, and the outputs to count once they commit."""
-
-    def __init__(self, session: "Session") -> None:
-        self.session = session
-        self.messages: list[Messages] = []
-        self.outputs: list[Outputs] = []
-
-    def write(self, outputs: Outputs) -> None:
-        job = self.session.job
-        limits = self.session.transactions
-        self.outputs.append(outputs)
-        if len(outputs):
-            partitions = self.session.sink_partitions
-            self.messages.append(codec.outputs(job.sink, partitions, outputs, limits.sink))
-        if outputs.rejects:
-            topic = job.topic("rejected")
-            self.messages.append(codec.rejected(topic, job.source, outputs, limits.rejected))
+# Where outputs wait to be committed with the state, no more records than this are kept waiting.
+MOST_HELD_RECORDS = 5 * ROUND_RECORDS
 
 
 class Session:
@@ -66,8 +54,7 @@ class Session:
         self.stats = stats
         self.origin = Origin(job, cluster)
         self.id = f"{job.name}.{os.urandom(8).hex()}"
-        self.sink_partitions = cluster.partitions(job.sink)
-        self.checkpoints = Log(cluster, job.topic("checkpoint"), job.name)
+        self.checkpoints = StateTopicReader(cluster, job.topic("checkpoint"), job.name)
         cleanup.callback(self.checkpoints.close)
         self.stored: bytes | None = None
         self.checkpoint: Checkpoint | None = None
@@ -78,6 +65,10 @@ class Session:
         self.transactions = Transactions(job, cluster, self.consumer, self.id)
         cleanup.callback(self.transactions.close)
         cleanup.callback(self._resign)
+        limits = self.transactions.sink, self.transactions.rejected
+        self.outbox = Outbox(job, cluster.partitions(job.sink), *limits)
+        self.merger: Merger | None = None
+        self.settle_at = math.inf
         self.changes = 0
         self.started = job.clock()
         self.engines: Engines | None = None  # once it has partitions, and a checkpoint to go by
@@ -91,7 +82,7 @@ class Session:
         phase = self.checkpoint.phase if self.checkpoint else Phase.WARMING_UP
         most = self.engines.round_records if self.engines and phase is Phase.LIVE else sys.maxsize
         wait = max(self.started + ROUND_SECONDS - self.job.clock(), 0)
-        records = self.consumer.poll(wait, min(most, ROUND_RECORDS)) if most else Records.joined([])
+        records = self._poll(wait, min(most, ROUND_RECORDS))
         self.started = self.job.clock()
         self.origin.check_now_and_then()
         if self.consumer.changes != self.changes:
@@ -104,14 +95,23 @@ class Session:
         if adopted and phase is Phase.WARMING_UP:
             self._start_reading()  # what was held back for this model is read again
             return
-        outbox = Outbox(self)
         if self.engines and self.checkpoint:
             if adopted:
                 self.engines.adopt(self.checkpoint)
-            self._process(self.engines, records, outbox)
-            outbox.messages += self._store(self.engines, flush)
-        self._commit(outbox.messages + (self.leader.turn() if self.leader else []))
-        self._report(outbox.outputs)
+            self._process(self.engines, records)
+            self._settle(self.engines, bool(records), flush)
+            self.outbox.messages += self._store(self.engines, flush)
+            if self._unstored and not self.engines.replays:
+                return
+        self._commit(self.outbox.messages + (self.leader.turn() if self.leader else []))
+        self._report()
+        self.outbox.clear()
+
+    def _poll(self, seconds: float, most: int) -> Records:
+        if self.merger:
+            self.consumer.poll(0, 1)  # only to stay in the group
+            return self.merger.poll(seconds)
+        return self.consumer.poll(seconds, most) if most else Records.joined([])
 
     def _follow(self, values: Iterable[Value]) -> bool:
         """A model is adopted only by reading it back, so no output names one that was aborted."""
@@ -122,9 +122,10 @@ class Session:
         return bool(stored and self.checkpoint)
 
     def _resign(self) -> None:
-        if self.leader:
-            self.leader.close()
-        self.leader = None
+        for part in (self.leader, self.merger):
+            if part:
+                part.close()
+        self.leader = self.merger = None
 
     def _rebuild(self) -> None:
         job = self.job
@@ -133,6 +134,7 @@ class Session:
         self.positions = {}
         self.committed = {}
         self.engines = None
+        self.outbox.clear()
         self.stats.trackers = list
         self.stats.lag = 0
         self.stats.ready = self.consumer.membership is not None
@@ -163,13 +165,31 @@ class Session:
         checkpoint = self.checkpoint
         owned = self.consumer.owned
         assert checkpoint
-        commits = positions.committed(self.consumer, owned, self.origin.id)
+        read = owned
+        if checkpoint.schema and job.has_one_reader(checkpoint.schema):
+            read = list(range(self.cluster.partitions(job.source))) if 0 in owned else []
+            owned = read[:1]  # one engine has every key
+        self.positions = {}
+        self.engines = None
+        if read != owned or not read:
+            self.consumer.pause(self.consumer.owned)
+        if not read:
+            log.info("standing by: the owner of partition 0 reads every partition")
+            return
+        commits = positions.committed(self.consumer, read, self.origin.id)
         self.origin.check()  # a deleted topic takes its offsets with it
-        self.positions = positions.restore(job, self.cluster, checkpoint, commits, owned)
-        self.consumer.seek({partition: at.read for partition, at in self.positions.items()})
+        self.positions = positions.restore(job, self.cluster, checkpoint, commits, read)
+        if not checkpoint.schema:  # a commit that moves nothing could undo a later reader's
+            self.committed = self._offsets()
         parts = job, self.cluster, checkpoint, self.transactions.sink, self.stats
         self.engines = SharedEngines(*parts, self.id) if checkpoint.lane else Engines(*parts)
         self.engines.own(owned)
+        if read == owned:
+            self.consumer.seek({partition: at.read for partition, at in self.positions.items()})
+        else:
+            starts = {partition: at.emitted for partition, at in self.positions.items()}
+            self.merger = Merger(self.cluster, job.source, starts, self.engines.decoder)
+        self.settle_at = job.clock() + IDLE_SECONDS
 
     def _horizon(self, partition: int) -> int:
         """During the warm-up, only what the leader has sampled may be emitted."""
@@ -178,24 +198,49 @@ class Session:
             return sys.maxsize
         return self.checkpoint.sampled.get(partition, 0)
 
-    def _process(self, engines: Engines, polled: Records, outbox: Outbox) -> None:
+    def _process(self, engines: Engines, polled: Records) -> None:
+        for partition, records, emit, learn in self._pieces(polled):
+            step = partial(engines.step, partition, learn=learn)
+            pump([records], step, [self.outbox] if emit else [])
+        for partition, offset in (self.merger or self.consumer).positions().items():
+            self.positions[partition].advance(min(offset, self._horizon(partition)))
+
+    def _pieces(self, polled: Records) -> Iterator[tuple[int, Records, bool, bool]]:
+        """Records with their engine's partition, whether to emit them, and whether to learn."""
+        if self.merger:
+            yield from [(0, polled, True, True)] if polled else []
+            return
         for partition, records in polled.by_partition().items():
             position = self.positions[partition]
             for span, emit, learn in position.pieces(records.offsets, self._horizon(partition)):
-                pump([records[span]], partial(engines.step, learn=learn), [outbox] if emit else [])
-        for partition, offset in self.consumer.positions().items():
-            self.positions[partition].advance(min(offset, self._horizon(partition)))
+                yield partition, records[span], emit, learn
+
+    def _settle(self, engines: Engines, is_busy: bool, flush: bool) -> None:
+        if is_busy:
+            self.settle_at = self.started + IDLE_SECONDS
+        elif self.started > self.settle_at or (flush and self.settle_at < math.inf):
+            self.settle_at = math.inf
+            pump(engines.settle(), lambda outputs: outputs, [self.outbox])
+
+    @property
+    def _unstored(self) -> bool:
+        moved = any(at.read > at.learned for at in self.positions.values())
+        return moved or bool(self.engines and self.engines.have_changed)
 
     def _store(self, engines: Engines, flush: bool) -> list[Messages]:
-        starts = {p: at.learned for p, at in self.positions.items() if at.read > at.learned}
-        if not ((starts or engines.have_changed) and (flush or engines.is_due)):
+        due = flush or engines.is_due or self.outbox.records > MOST_HELD_RECORDS
+        if not (due and self._unstored):
             return []
+        starts = {p: at.learned for p, at in self.positions.items() if at.read > at.learned}
         for partition in starts:
             self.positions[partition].learned = self.positions[partition].read
         return engines.store(starts, {p: self.positions[p].read for p in starts})
 
+    def _offsets(self) -> dict[int, Commit]:
+        return {p: at.commit(self.origin.id) for p, at in self.positions.items()}
+
     def _commit(self, outbox: list[Messages]) -> None:
-        offsets = {p: at.commit(self.origin.id) for p, at in self.positions.items()}
+        offsets = self._offsets()
         if not outbox and (not offsets or offsets == self.committed):
             return
         if not offsets:  # the first checkpoint, which only the leader's own offset can fence
@@ -206,9 +251,10 @@ class Session:
         self.transactions.commit(outbox, offsets)
         self.committed = offsets
 
-    def _report(self, committed: list[Outputs]) -> None:
+    def _report(self) -> None:
         stats = self.stats
-        ends = self.consumer.ends()
+        committed = self.outbox.outputs
+        ends = (self.merger.consumer if self.merger else self.consumer).ends()
         stats.lag = sum(max(ends.get(p, 0) - at.read, 0) for p, at in self.positions.items())
         for outputs in committed:
             stats.write(outputs)

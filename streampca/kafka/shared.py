@@ -136,7 +136,7 @@ class SharedEngines(Engines):
     def adopt(self, checkpoint: Checkpoint) -> None:
         assert checkpoint.lane
         if checkpoint.lane.model.names != self._trainer.model.names:
-            self._decoder = self._new_decoder(checkpoint)
+            self.decoder = self._new_decoder(checkpoint)
         self._trainer.adopt(checkpoint.lane)
         self.stats.trainer = checkpoint.lane.stream.trainer
         self._staleness.reset(self._schedule.period)
@@ -162,10 +162,9 @@ class SharedEngines(Engines):
             bounds += [t.rows_until_acceptance for t in self.stats.trackers() if t.withholding]
         return min(bounds)
 
-    def step(self, records: Records, learn: bool) -> Outputs:
+    def step(self, partition: int, records: Records, learn: bool) -> Outputs:
         """The records that are not to be learned were the leader's, in the warm-up."""
-        partition = records.partitions[0]
-        batch = self._decoder.decode(records)
+        batch = self.decoder.decode(records)
         self.job.blueprint.news.tell_of_late(batch)
         self._trainer.phase = Phase.LIVE if learn else Phase.WARMING_UP
         if learn and self._learns and len(batch):

@@ -27,7 +27,7 @@ class Staleness:
     def see(self, partition: int, times: Array) -> None:
         # Medians that only go forward, so that disorder in a fast topic is not taken for time.
         middle = float(np.median(times))
-        mark = self.marks.get(partition, times[0])
+        mark = self.marks.get(partition, times.item(0))
         self.marks[partition] = max(mark, middle)
         self.rows += len(times)
         self.seconds += max(middle - mark, 0) / len(self.marks)

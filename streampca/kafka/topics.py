@@ -8,7 +8,7 @@ from itertools import combinations
 from typing import NamedTuple
 
 from streampca.kafka.chunks import CHUNK_BYTES
-from streampca.kafka.client import PATIENT_SECONDS, Cluster, ClusterError, Topic, Trouble
+from streampca.kafka.client import PATIENT_SECONDS, Cluster, ClusterError, RetriableError, Topic
 from streampca.kafka.job import Job
 from streampca.kafka.limits import DEFAULT_LIMITS, Limits, config_of
 
@@ -126,7 +126,7 @@ def create(cluster: Cluster, wishes: Sequence[Wish]) -> None:
     deadline = time.monotonic() + PATIENT_SECONDS
     while not all(_is_served(cluster, topic.name) for topic in topics):
         if time.monotonic() > deadline:
-            raise Trouble(f"created, and not there yet: {names}")
+            raise RetriableError(f"created, and not there yet: {names}")
         time.sleep(0.01)
 
 
@@ -149,7 +149,7 @@ def _create_as_allowed(cluster: Cluster, wish: Wish) -> None:
 
 def _is_served(cluster: Cluster, topic: str) -> bool:
     """A new topic is listed a moment before its partitions answer."""
-    with suppress(Trouble):
+    with suppress(RetriableError):
         count = cluster.partitions(topic)
         return bool(count and cluster.offsets(topic, range(count), "end"))
     return False

@@ -14,7 +14,7 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 
-from streampca.kafka.client import Cluster, Commit, Consumer, Messages, Producer, Trouble
+from streampca.kafka.client import Cluster, Commit, Consumer, Messages, Producer, RetriableError
 from streampca.kafka.job import Job
 from streampca.kafka.limits import Limits
 
@@ -29,7 +29,7 @@ def ends_of(cluster: Cluster, topics: Iterable[str]) -> Ends:
     for topic in topics:
         count = cluster.partitions(topic)
         if not count:
-            raise Trouble(f"{topic} was deleted")
+            raise RetriableError(f"{topic} was deleted")
         ends[topic] = cluster.offsets(topic, range(count), "end")
     return ends
 
@@ -75,7 +75,7 @@ class Transactions:
         self._producer.commit(self._source, offsets, membership)
         self._last_partition = min(offsets)
         self._last_ends = None
-        with suppress(Trouble):  # the round has succeeded, whatever happens here
+        with suppress(RetriableError):  # the round has succeeded, whatever happens here
             self._last_ends = ends_of(self._cluster, {messages.topic for messages in outbox})
 
     def _last_has_ended(self) -> bool:

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from streampca.core.schedule import Phase
-from streampca.kafka.client import PATIENT_SECONDS, Cluster, Trouble
+from streampca.kafka.client import PATIENT_SECONDS, Cluster, RetriableError
 from streampca.kafka.codec import RecordDecoder
 from streampca.kafka.job import Job
 from streampca.kafka.state import Checkpoint, Offsets
@@ -53,6 +53,8 @@ class Sampler:
         if not checkpoint.schema:
             self.decoder.settle(Records.joined(part.records for part in sample.values()))
             if self.decoder.selection.names:
+                if not self._may_start(checkpoint):
+                    return False
                 self._start(checkpoint)
         if not checkpoint.schema:  # nothing numeric: the workers reject all of these
             checkpoint.sampled |= {partition: part.stop for partition, part in sample.items()}
@@ -89,7 +91,7 @@ class Sampler:
             p for p, (got, at) in found.items() if len(got) < wanted[p] and at < ends[p]
         ]:
             if self.job.clock() > deadline:
-                raise Trouble(f"partition {short[0]} of {self.job.source} cannot be read")
+                raise RetriableError(f"partition {short[0]} of {self.job.source} cannot be read")
             polled = self.consumer.poll(0.01, SAMPLE_RECORDS).by_partition()
             positions = self.consumer.positions()
             for p in short:
@@ -98,6 +100,18 @@ class Sampler:
                 stop = got.offsets[wanted[p]] if over else positions.get(p, found[p].stop)
                 found[p] = _Part(got[: wanted[p]], stop)
         return found
+
+    def _may_start(self, checkpoint: Checkpoint) -> bool:
+        """One worker can take over every partition only once the others have nothing to commit."""
+        starts = checkpoint.starts
+        rejected = {p: end for p, end in checkpoint.sampled.items() if end > starts.get(p, 0)}
+        if not (rejected and self.job.has_one_reader(self.decoder.selection.schema)):
+            return True
+        firsts = self.cluster.offsets(self.job.source, rejected, "start")
+        done = firsts | {
+            p: commit.offset for p, commit in self.consumer.committed(rejected).items()
+        }
+        return all(done[partition] >= end for partition, end in rejected.items())
 
     def _start(self, checkpoint: Checkpoint) -> None:
         blueprint = self.job.blueprint

@@ -12,7 +12,7 @@ from streampca.core.histogram import Histogram
 from streampca.core.storage import State
 from streampca.kafka import group, topics
 from streampca.kafka.address import Address, connect, reach
-from streampca.kafka.client import Cluster, Trouble
+from streampca.kafka.client import Cluster, RetriableError
 from streampca.kafka.hanging import Lookout
 from streampca.kafka.job import Job
 from streampca.kafka.origin import existing_id
@@ -34,7 +34,7 @@ REJECTS_LOG_SECONDS = 60
 STRAYS = 100
 
 
-def pause_after(error: Trouble, failures: int, stats: Stats, stop: threading.Event) -> None:
+def pause_after(error: RetriableError, failures: int, stats: Stats, stop: threading.Event) -> None:
     seconds = min(0.25 * 2 ** min(failures, 10), MAX_BACKOFF_SECONDS)
     log.warning(f"{error}; trying again in {seconds:g} s, from what is committed")
     stats.retries, stats.ready = stats.retries + 1, False
@@ -88,7 +88,7 @@ class Worker:
 
     def _run(self) -> State | None:
         """Does all that needs the cluster, and returns the model if that is to be saved."""
-        with suppress(Trouble):  # it was asked to stop, and has nothing that it must finish
+        with suppress(RetriableError):  # it was asked to stop, and has nothing that it must finish
             self._persist(self._work)
         stats = self.stats
         strays = STRAYS if self.had_outputs else 1
@@ -115,7 +115,7 @@ class Worker:
                     cluster = connect(self.servers, self.job.settings.client, self.job.properties)
                     cleanup.callback(cluster.close)
                     return work(cluster, cleanup)
-            except Trouble as error:
+            except RetriableError as error:
                 pause_after(error, self.failures, self.stats, self.stop)
                 self.failures += 1
                 if self.stop.is_set():

@@ -57,7 +57,6 @@ class Engine:
         self._settings = settings
         self._where = where  # names an input without keys in the log
         self._due = -math.inf  # no lane has anything to do before this stream time
-        self._is_full = False
 
     def step(self, batch: Batch) -> Outputs:
         if batch.keys is not None:
@@ -105,6 +104,12 @@ class Engine:
             if schema.series:  # several keys' readings must not be assembled into one row
                 raise DataError(f"its key is past the limit of {len(self.lanes):,}: see --max-keys")
             name = OTHERS
+            if name not in self.lanes:
+                owner = self._where or "the input"
+                count = len(self.lanes)
+                log.warning(
+                    f"{owner} has {count:,} keys: further ones share a monitor (--max-keys)"
+                )
         if name not in self.lanes:
             self.keep(name, self._new_lane(name, schema))
         return name
@@ -114,12 +119,7 @@ class Engine:
         count = len(self.lanes) - (OTHERS in self.lanes)
         most_bytes = MAX_PARTITION_BYTES if self._settings.per_key else MAX_FLEET_BYTES
         size = next((lane.stream.most_bytes for lane in self.lanes.values()), 0)
-        was_full = self._is_full
-        self._is_full = count >= max(self._settings.max_keys, 1) or (count + 1) * size > most_bytes
-        if self._is_full and not was_full:
-            owner = self._where or "the input"
-            log.warning(f"{owner} has {count:,} keys: further ones share a monitor (--max-keys)")
-        return not self._is_full
+        return count < max(self._settings.max_keys, 1) and (count + 1) * size <= most_bytes
 
     # Keys in stream time
 
@@ -204,7 +204,6 @@ class Engine:
         if not lane:
             return []
         self.changed.add(name)
-        self._is_full = False
         return lane.finish(inputs)
 
 

@@ -145,7 +145,7 @@ class Lane:
         return batch
 
     def start(self, names: tuple[str, ...]) -> None:
-        """Gives a new model its first features, or the names that input has for a model's numbers."""
+        """Gives a new model its first features, and names those of one that has only numbers."""
         features = Features(len(names), names)
         if self.model.started:
             if not isinstance(self.features[0], str):

@@ -17,7 +17,7 @@ import confluent_kafka
 
 from streampca.cli import main
 from streampca.kafka import confluent, kafkapython, leader, positions
-from streampca.kafka.client import Trouble
+from streampca.kafka.client import RetriableError
 
 STEPS = ("begun", "sent", "offsets", "committed")
 
@@ -29,7 +29,7 @@ def at_step(action, wanted, times):
         if step == wanted and busy and next(reached) == int(times):
             print(f"FAULT {action} at {step}", file=sys.stderr, flush=True)
             if action == "fail":
-                raise Trouble("a fault")
+                raise RetriableError("a fault")
             if action == "hang":
                 threading.Event().wait()
             signal.raise_signal(signal.SIGKILL if action == "kill" else signal.SIGSTOP)

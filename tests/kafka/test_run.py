@@ -148,7 +148,7 @@ def test_state_that_is_held_up_is_reported(either, monkeypatch, caplog):
     cluster = connect(either.create(1).broker.servers, either.flags[1], {})
     producer = either.broker.producer(**{"transactional.id": either.name})
     producer.init_transactions()
-    reader = chunks.Log(cluster, either.source, either.name)
+    reader = chunks.StateTopicReader(cluster, either.source, either.name)
     for _ in range(15):
         reader.read(0.1)
     assert "held up" not in caplog.text

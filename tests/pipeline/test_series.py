@@ -11,9 +11,9 @@ import pytest
 
 from streampca.pipeline import pivot, series
 from streampca.pipeline.batch import Batch, Inputs, Reject
+from streampca.pipeline.carried import RecordFields
 from streampca.pipeline.labels import Labels
 from streampca.pipeline.schema import Schema
-from streampca.pipeline.carried import RecordFields
 from streampca.pipeline.series import Assembler, AssemblerState
 
 T0 = 1_800_000_000.0

@@ -1,0 +1,97 @@
+"""Every partition of the source in time order, for keys whose records may lie in any of them.
+
+A record is given out once each other partition has reached its time, or has nothing more to read.
+So an idle partition holds nothing up, and a backlog is read as it would have arrived live.
+"""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from streampca.core.rows import Array
+from streampca.kafka.client import ROUND_RECORDS, Cluster
+from streampca.kafka.codec import RecordDecoder
+from streampca.kafka.state import Offsets
+from streampca.pipeline.batch import Records
+
+# A partition is paused while this many of its records wait for the others, or this many bytes.
+MOST_WAITING = 20_000
+MOST_WAITING_BYTES = 2**24
+# A partition has reached the middle time of its last few records, whatever one wild stamp says.
+WITNESSES = 5
+
+
+@dataclass
+class _Queue:
+    """One partition's records that have been read and not given out."""
+
+    position: int  # of the next record to read
+    records: Records = field(default_factory=lambda: Records.joined([]))
+    times: Array = field(default_factory=lambda: np.empty(0))  # sorted, so that they only rise
+    reached: float = -math.inf
+
+    def extend(self, records: Records, times: Array) -> None:
+        known = times[~np.isnan(times)]
+        if len(known):
+            self.reached = float(np.median(known[-WITNESSES:]))
+        self.records = Records.joined([self.records, records])
+        self.times = np.sort(np.concatenate([self.times, np.nan_to_num(times, nan=-math.inf)]))
+        self.position = records.offsets[-1] + 1
+
+    def take(self, until: float) -> tuple[Records, Array]:
+        count = int(self.times.searchsorted(until, "right"))
+        taken = self.records[:count], self.times[:count]
+        self.records = self.records[count:]
+        self.times = self.times[count:]
+        return taken
+
+    @property
+    def is_full(self) -> bool:
+        sample = self.records.values[:100]
+        size = sum(map(len, filter(None, sample))) * len(self.records) / (len(sample) or 1)
+        return len(self.records) >= MOST_WAITING or size >= MOST_WAITING_BYTES
+
+
+class Merger:
+    """Reads with a consumer of its own, outside the group, from `starts` on."""
+
+    def __init__(
+        self, cluster: Cluster, topic: str, starts: Offsets, decoder: RecordDecoder
+    ) -> None:
+        self.consumer = cluster.consumer(topic, None)
+        self.consumer.seek(starts)
+        self._cluster = cluster
+        self._topic = topic
+        self._decoder = decoder
+        self._queues = {partition: _Queue(start) for partition, start in starts.items()}
+        self._paused: set[int] = set()
+
+    def poll(self, seconds: float) -> Records:
+        """The next records in time order. Each partition's keep their own order."""
+        for partition, records in self.consumer.poll(seconds, ROUND_RECORDS).by_partition().items():
+            self._queues[partition].extend(records, self._decoder.times(records))
+        queues = self._queues
+        for partition, position in self.consumer.positions().items():
+            queues[partition].position = max(queues[partition].position, position)
+        if not any(queue.records for queue in queues.values()):
+            return Records.joined([])
+        ends = self._cluster.offsets(self._topic, queues, "stable")
+        unread = [queue.reached for p, queue in queues.items() if queue.position < ends[p]]
+        until = min(unread, default=math.inf)
+        parts, times = zip(*(queue.take(until) for queue in queues.values()), strict=True)
+        paused = {p for p, queue in queues.items() if queue.reached > until and queue.is_full}
+        if paused != self._paused:
+            self.consumer.pause(paused)
+            self._paused = paused
+        return Records.joined(parts)[np.concatenate(times).argsort(kind="stable").tolist()]
+
+    def positions(self) -> Offsets:
+        """For each partition, the offset before which every record has been given out."""
+        return {
+            partition: queue.records.offsets[0] if queue.records else queue.position
+            for partition, queue in self._queues.items()
+        }
+
+    def close(self) -> None:
+        self.consumer.close()
