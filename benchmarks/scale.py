@@ -17,7 +17,16 @@ from streampca import Monitor, StreamingPCA, spark
 from streampca.core import storage
 from streampca.kafka import published
 from streampca.kafka.state import Delta
+from streampca.monitor.monitor import stream_of
+from streampca.monitor.stored import Saved
+from streampca.monitor.stream import LocalStream
+from streampca.monitor.sums import Sums
+from streampca.monitor.tracker import Update
 from streampca.observe.server import serve
+from streampca.pipeline.changes import News
+from streampca.pipeline.lane import Lane
+from streampca.pipeline.schema import Schema
+from streampca.pipeline.settings import Settings
 from streampca.pipeline.stats import TRACE_LENGTH, Stats
 
 NOTHING = pa.record_batch({"scores": pa.nulls(1, pa.float64())})
@@ -67,15 +76,18 @@ def state() -> None:
         monitor = Monitor(
             StreamingPCA(10, standardize=True, features=[f"f{i}" for i in range(width)])
         ).fit(rows)
-        learner = monitor.pca.learner
-        delta = Delta({0: 0}, {0: 1}, len(rows), learner.summary(), None, [1.0], None).dumps()
-        checkpoint = storage.dumps(monitor.state())
+        stream = stream_of(monitor)
+        lane = Lane(stream, Schema(), Settings(), News())
+        sums = Sums(stream.model.options)
+        sums.add(stream.trainer.reference(), Update(rows, None, [1.0]))
+        delta = Delta(sums, lane.features, frozenset(), {0: 0}, {0: 1}).dumps()
+        checkpoint = storage.dumps(stream.state())
         times = race(
-            lambda: learner.fold(Delta.loads(delta, "", learner).summary, len(rows)),
-            lambda: storage.dumps(monitor.refresh().state()),
-            lambda: storage.loads(checkpoint, "", Monitor.restore).score(rows[:1]),
+            lambda: stream.trainer.fold(Delta.loads(delta, "", lane).sums),
+            lambda: storage.dumps(stream_of(monitor.refresh()).state()),
+            lambda: storage.loads(checkpoint, "", Saved, LocalStream.restore).score(rows[:1]),
         )
-        sizes = delta, checkpoint, published.dumps(monitor.pca)
+        sizes = delta, checkpoint, published.dumps(stream.model)
         row(
             width,
             *(f"{len(value) / 1000:,.0f}" for value in sizes),
@@ -86,7 +98,7 @@ def state() -> None:
 def page() -> None:
     table("The live page, which asks once a second", "ms an answer", "Share of the stream's time")
     monitor, stats = Monitor(), Stats()
-    stats.follow(monitor)
+    stats.trainer = stream_of(monitor).trainer
     stats.trace(monitor.score_then_learn(correlated(5000, 384)))
     stats.traces.extend([stats.traces[0]] * TRACE_LENGTH)
     with serve(stats, "127.0.0.1", 0) as url:

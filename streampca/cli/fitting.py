@@ -1,6 +1,7 @@
 """The work of `fit`: one pass to learn, and a second if scores or a report are wanted."""
 
 import logging
+import math
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
@@ -49,7 +50,7 @@ class Fitting(ExitStack):
         self.title = ", ".join(
             "standard input" if path == "-" else Path(path).name for path in paths[:3]
         )
-        blueprint = Blueprint.of(settings)
+        blueprint = Blueprint.of(replace(settings, key_ttl=math.inf))  # every row is learned
         self.driver = Driver(blueprint, blueprint.selection(color=color), Stats(), FittingLane)
         self.stop = jobs.abort_on_signal()
 

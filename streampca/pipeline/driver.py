@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from streampca.core.errors import DataError
 from streampca.core.schedule import Phase
@@ -30,7 +31,7 @@ class Driver:
     def __init__(
         self, blueprint: Blueprint, selection: Selection, stats: Stats, kind: type[Lane] = Lane
     ) -> None:
-        self.blueprint = blueprint
+        self.blueprint = replace(blueprint, fleet=dict(blueprint.fleet))
         self.selection = selection
         self.stats = stats
         self.engine = Engine(self._new_lane, blueprint.settings)
@@ -42,6 +43,8 @@ class Driver:
 
     def _new_lane(self, name: str, schema: Schema) -> Lane:
         lane = self.blueprint.lane(name, schema, self.stats.tally, self._kind)
+        if lane.stream.policy.learn != "none":  # so that a key which expires is gone for good
+            self.blueprint.fleet.pop(name, None)
         if not (schema.key or self.blueprint.settings.per_key):
             self.stats.trainer = lane.stream.trainer
         return lane
@@ -71,6 +74,7 @@ class Driver:
         self._announce(batch.inputs)
         self.blueprint.news.tell_of_late(batch)
         outputs = self.engine.step(batch)
+        self.engine.changed.clear()  # a model file is written whole
         if len(outputs):
             stats.batch_seconds.observe(time.monotonic() - start)
             self._announce_warmup(outputs)

@@ -1,0 +1,82 @@
+"""A running total is learned as its rate."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from streampca import SettingError
+from tests.pipeline.driving import Run, interleaved, readings
+
+EVENT = 3000
+
+
+def with_traffic(count=3600, seed=0, factor=1.0, reset=False, **constant):
+    """Traffic follows sensor a. For 30 rows from EVENT it is `factor` times as much."""
+    records = readings(count, seed, **constant)
+    noise = np.random.default_rng(seed + 1).normal(size=count)
+    rates = 1000 + 100 * np.array([record["a"] for record in records]) + 20 * noise
+    rates[EVENT : EVENT + 30] *= factor
+    totals = 5e9 + np.cumsum(60 * rates).round()
+    if reset:
+        totals[EVENT:] -= totals[EVENT] - 500
+    return [record | {"bytes_recv": total} for record, total in zip(records, totals, strict=True)]
+
+
+@pytest.mark.parametrize("factor", [0, 5])
+def test_a_change_of_traffic_alarms(factor):
+    outputs = Run(with_traffic(factor=factor)).outputs[EVENT : EVENT + 30]
+    assert [output.get("blame", [None])[0] for output in outputs] == ["bytes_recv"] * 30
+
+
+def test_a_reset_is_one_hole():
+    run = Run(with_traffic(reset=True))
+    assert run.column("alarm")[EVENT : EVENT + 300].mean() < 0.03
+    assert run.driver.stats.holes == 2  # the first rate, and the reset
+    assert run.lane().counters == {"bytes_recv"}
+
+
+def test_a_frozen_model_reads_its_counters_as_rates(tmp_path):
+    records = with_traffic(9000)
+    model = Run(records[:6000]).save(tmp_path / "model")
+    assert Run(records[6000:], model=model, learn="none").column("alarm").mean() < 0.025
+
+
+def test_the_rate_is_that_of_each_key_whatever_the_gaps():
+    records = interleaved(with_traffic(400, host="x"), with_traffic(400, seed=5, host="y"))
+    del records[300:320]
+    run = Run(records, key=("host",), learn="all", counter=("bytes_recv",))
+    for host in "xy":
+        own = np.array([[r["ts"], r["bytes_recv"]] for r in records if r["host"] == host])
+        seconds, moved = np.diff(own, axis=0).T
+        learner = run.lane(host).model.learner
+        learner.refresh()
+        assert_allclose(learner.basis().var[-1], np.var(moved / seconds, ddof=1))
+
+
+def test_a_gauge_that_starts_by_rising_is_put_right():
+    records = readings(2000)
+    for row, record in enumerate(records):
+        record["level"] = min(row, 60) + (row >= 60) * record["c"] + row % 7 / 10
+    run = Run(records)
+    assert not run.lane().counters
+    assert run.column("alarm")[500:].mean() < 0.03
+
+
+def test_a_gauge_that_climbs_during_a_fault_stays_a_gauge():
+    records = readings(1500)
+    for row, record in enumerate(records[1300:]):
+        record["c"] = 10 + row**1.1
+    run = Run(records)
+    assert run.column("alarm")[1300:].all()
+    assert not run.lane().counters
+
+
+def test_untimed_rows_keep_a_sorted_measurement():
+    assert not Run(with_traffic(300), time="none").lane().counters
+
+
+def test_the_flags_override():
+    assert not Run(with_traffic(300), gauge=("bytes_recv",)).lane().counters
+    assert Run(with_traffic(10), counter=("bytes_recv",)).lane().counters == {"bytes_recv"}
+    with pytest.raises(SettingError, match="a rate needs the rows' times"):
+        Run(with_traffic(10), counter=("bytes_recv",), time="none")
