@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import NamedTuple
 
-from streampca.kafka.client import BATCH_BYTES, PATIENT_SECONDS, ClusterError, Topic, Trouble
+from streampca.kafka.client import BATCH_BYTES, PATIENT_SECONDS, ClusterError, RetriableError, Topic
 from streampca.pipeline.batch import Records
 
 SESSION_SECONDS = 3.0
@@ -126,7 +126,7 @@ class ConsumerGroup:
 
     def fence(self, member, generation):
         if member not in self.members or generation != self.generation:
-            raise Trouble("the member has lost its place in the group")
+            raise RetriableError("the member has lost its place in the group")
 
 
 class Broker:
@@ -182,7 +182,7 @@ class Broker:
 
     def log(self, topic, partition):
         if partition >= len(self.topics.get(topic, ())):
-            raise Trouble(f"{topic} has no partition {partition}")
+            raise RetriableError(f"{topic} has no partition {partition}")
         return self.topics[topic][partition]
 
     def append(
@@ -281,7 +281,6 @@ class Consumer:
             self.owned = list(partitions)
             self._next = self.ends()
             self._known = set()
-            self._paused = set()
 
     def seek(self, offsets):
         if not self._joined:
@@ -311,7 +310,7 @@ class Consumer:
         log = self.broker.log(self.topic, partition)
         offset = self._next[partition]
         if not log.start <= offset <= log.end:
-            raise Trouble(f"offset {offset} is out of range in {self.topic}")
+            raise RetriableError(f"offset {offset} is out of range in {self.topic}")
         found, self._next[partition] = log.read(offset, most)
         if self._next[partition] > offset:
             self._known.add(partition)
@@ -332,7 +331,7 @@ class Consumer:
             wait = max(transaction.ends_at for transaction in held) - broker.now
             broker.sleep(min(wait + 1e-6, seconds))
             if wait > seconds:
-                raise Trouble("an open transaction holds the offsets")
+                raise RetriableError("an open transaction holds the offsets")
         return {p: commit for p, commit in self.group.offsets.items() if p in wanted}
 
     def close(self):
@@ -358,7 +357,7 @@ class Producer:
             self._transaction = Transaction(self.broker.now + TRANSACTION_SECONDS)
             self.broker.transactions.append(self._transaction)
         if self._transaction and self._transaction.committed is not None:
-            raise Trouble("the transaction has timed out")
+            raise RetriableError("the transaction has timed out")
         return self._transaction
 
     def send(self, messages):

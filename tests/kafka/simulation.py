@@ -21,8 +21,8 @@ from streampca.core import storage
 from streampca.core.histogram import Histogram
 from streampca.kafka import group as stored_group
 from streampca.kafka import positions, topics
-from streampca.kafka.chunks import Log, latest
-from streampca.kafka.client import Topic, Trouble
+from streampca.kafka.chunks import StateTopicReader, latest
+from streampca.kafka.client import RetriableError, Topic
 from streampca.kafka.engines import stored_values
 from streampca.kafka.job import Job
 from streampca.kafka.session import Session
@@ -53,7 +53,7 @@ class Killed(BaseException):
 
 
 class Worker:
-    """One process. As `kafka.worker` does, it starts a new session after any `Trouble`."""
+    """One process. As `kafka.worker` does, it starts a new session after any `RetriableError`."""
 
     def __init__(self, group):
         self.group = group
@@ -81,7 +81,7 @@ class Worker:
                     topics.prepare(self.job, self.cluster)
                     self.session = Session(self.job, self.cluster, self.stats, self.cleanup)
                 self.session.turn(flush)
-        except Trouble as error:
+        except RetriableError as error:
             self.group.troubles[str(error)] += 1
             self.session = None
             self.cleanup.close()
@@ -102,7 +102,7 @@ class Worker:
             raise Killed
 
     def fail(self):
-        raise Trouble("a fault")
+        raise RetriableError("a fault")
 
     def pause(self):
         group = self.group
@@ -201,18 +201,16 @@ class Group:
             self.burst = 15 if trickle > 0 else usual
             trickle -= 1
             self.feed()
-            self.disturb()
             if len(self.workers) < self.random.randint(1, 2):
                 self.join()
+            self.disturb()
             self.run(0.01, turns=2)
-            if not self.workers:
-                self.join()
             self.await_rebalance()
             self.run(max(gap, 0.6 * (trickle >= 0)))
         self.drain()
 
     def await_rebalance(self):
-        """Lets the sessions of dead workers run out, so that the group is not idle for long."""
+        """Lets the sessions of dead workers run out, and replaces the last one to go."""
         members = self.broker.groups[self.settings.name].members
         if any(member.client.silent_since < math.inf for member in members):
             self.broker.sleep(SESSION_SECONDS + 0.01)
@@ -253,11 +251,11 @@ class Group:
 
     def published(self):
         """Each model that was published, as its id and its bytes."""
-        with self.timed(), closing(Log(self.cluster, "app.models", None)) as log:
+        with self.timed(), closing(StateTopicReader(self.cluster, "app.models", None)) as log:
             return [(int(value.name), value.data) for value in log.read_to_end()]
 
     def checkpoint(self):
-        with self.timed(), closing(Log(self.cluster, "app.checkpoint", None)) as log:
+        with self.timed(), closing(StateTopicReader(self.cluster, "app.checkpoint", None)) as log:
             return latest(log.read_to_end()).get("checkpoint")
 
     def stored(self):
