@@ -3,7 +3,7 @@
 import time
 from contextlib import closing
 
-from streampca.kafka.client import Cluster, ClusterError, Trouble
+from streampca.kafka.client import Cluster, ClusterError, RetriableError
 from streampca.kafka.job import Job
 from streampca.kafka.leader import follow_deltas
 from streampca.kafka.positions import lost
@@ -31,7 +31,7 @@ class Origin:
     def check(self) -> None:
         """Proves that all that has been read so far came from this topic."""
         if self.cluster.topic_id(self.job.source) != self.id:
-            raise Trouble(f"{self.job.source} was deleted")
+            raise RetriableError(f"{self.job.source} was deleted")
         self._checked = time.monotonic()
 
     def check_now_and_then(self) -> None:
@@ -56,7 +56,7 @@ class Origin:
         checkpoint.source_id = self.id
         if earlier in (None, self.id):
             return False
-        if checkpoint.monitor and not job.settings.per_key:
+        if checkpoint.lane:
             with closing(follow_deltas(job, self.cluster, checkpoint)) as deltas:
                 for value in deltas.read_to_end():
                     checkpoint.fold(value, job)

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from streampca.core.errors import DataError
 from streampca.core.schedule import Phase
@@ -14,7 +15,6 @@ from streampca.pipeline.blueprint import Blueprint
 from streampca.pipeline.engine import OTHERS, Engine, pump
 from streampca.pipeline.lane import Lane
 from streampca.pipeline.outputs import Outputs, Sink
-from streampca.pipeline.reasons import Reasons
 from streampca.pipeline.schema import Schema
 from streampca.pipeline.selection import Selection
 from streampca.pipeline.stats import Stats
@@ -31,7 +31,7 @@ class Driver:
     def __init__(
         self, blueprint: Blueprint, selection: Selection, stats: Stats, kind: type[Lane] = Lane
     ) -> None:
-        self.blueprint = blueprint
+        self.blueprint = replace(blueprint, fleet=dict(blueprint.fleet))
         self.selection = selection
         self.stats = stats
         self.engine = Engine(self._new_lane, blueprint.settings)
@@ -39,11 +39,12 @@ class Driver:
         self._inputs: Inputs | None = None  # of the latest batch
         self._announced: Schema | None = None
         self._settle_at = float("inf")
-        self._reasons = Reasons()
         stats.trackers = self.engine.trackers
 
     def _new_lane(self, name: str, schema: Schema) -> Lane:
         lane = self.blueprint.lane(name, schema, self.stats.tally, self._kind)
+        if lane.stream.policy.learn != "none":  # so that a key which expires is gone for good
+            self.blueprint.fleet.pop(name, None)
         if not (schema.key or self.blueprint.settings.per_key):
             self.stats.trainer = lane.stream.trainer
         return lane
@@ -56,7 +57,7 @@ class Driver:
             pump([None], lambda _: self.engine.settle(inputs, ended=True), sinks)
         if self.stats.outcomes["rejected"] and not self.stats.outcomes["emitted"]:
             cause = "" if self.selection.names else f"{self.selection.no_features()}, and "
-            raise DataError(f"{cause}every record was rejected: {self._reasons}")
+            raise DataError(f"{cause}every record was rejected; {self.stats.reasons}")
 
     def _step(self, batch: Batch | None) -> Outputs | None:
         stats = self.stats
@@ -71,9 +72,9 @@ class Driver:
         self._inputs = batch.inputs
         self._settle_at = start + IDLE_SECONDS
         self._announce(batch.inputs)
+        self.blueprint.news.tell_of_late(batch)
         outputs = self.engine.step(batch)
-        if not stats.outcomes["emitted"]:
-            self._reasons.add(outputs.rejects)
+        self.engine.changed.clear()  # a model file is written whole
         if len(outputs):
             stats.batch_seconds.observe(time.monotonic() - start)
             self._announce_warmup(outputs)

@@ -4,6 +4,7 @@ import hashlib
 import logging
 import math
 from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
 
 import numpy as np
 
@@ -25,6 +26,7 @@ MAX_KEY_LENGTH = 1000
 MAX_FLEET_BYTES = 2**32
 MAX_PARTITION_BYTES = 2**29
 
+T = TypeVar("T")
 NewLane = Callable[[str, Schema], Lane]  # from the lane's name; it may refuse with a DataError
 
 
@@ -35,12 +37,8 @@ def lane_name(key: str | None) -> str:
     return hashlib.sha256(key.encode(errors="surrogateescape")).hexdigest()[:32]
 
 
-def pump(
-    batches: Iterable[Batch | None],
-    step: Callable[[Batch | None], Outputs | None],
-    sinks: Sequence[Sink],
-) -> None:
-    """The batch loop of every command. A source gives None while it is idle."""
+def pump(batches: Iterable[T], step: Callable[[T], Outputs | None], sinks: Sequence[Sink]) -> None:
+    """The batch loop of every command. A step gives None if it has nothing to say."""
     for batch in batches:
         outputs = step(batch)
         if outputs is not None:
@@ -59,7 +57,6 @@ class Engine:
         self._settings = settings
         self._where = where  # names an input without keys in the log
         self._due = -math.inf  # no lane has anything to do before this stream time
-        self._is_full = False
 
     def step(self, batch: Batch) -> Outputs:
         if batch.keys is not None:
@@ -107,6 +104,12 @@ class Engine:
             if schema.series:  # several keys' readings must not be assembled into one row
                 raise DataError(f"its key is past the limit of {len(self.lanes):,}: see --max-keys")
             name = OTHERS
+            if name not in self.lanes:
+                owner = self._where or "the input"
+                count = len(self.lanes)
+                log.warning(
+                    f"{owner} has {count:,} keys: further ones share a monitor (--max-keys)"
+                )
         if name not in self.lanes:
             self.keep(name, self._new_lane(name, schema))
         return name
@@ -116,12 +119,7 @@ class Engine:
         count = len(self.lanes) - (OTHERS in self.lanes)
         most_bytes = MAX_PARTITION_BYTES if self._settings.per_key else MAX_FLEET_BYTES
         size = next((lane.stream.most_bytes for lane in self.lanes.values()), 0)
-        was_full = self._is_full
-        self._is_full = count >= max(self._settings.max_keys, 1) or (count + 1) * size > most_bytes
-        if self._is_full and not was_full:
-            owner = self._where or "the input"
-            log.warning(f"{owner} has {count:,} keys: further ones share a monitor (--max-keys)")
-        return not self._is_full
+        return count < max(self._settings.max_keys, 1) and (count + 1) * size <= most_bytes
 
     # Keys in stream time
 
@@ -206,7 +204,6 @@ class Engine:
         if not lane:
             return []
         self.changed.add(name)
-        self._is_full = False
         return lane.finish(inputs)
 
 

@@ -17,6 +17,7 @@ from numpy.testing import assert_array_equal
 from streampca import DataError, StreamingPCA
 from streampca.files import lines, sources
 from streampca.files.csv import _Parser
+from streampca.pipeline import gather
 from streampca.pipeline.selection import Selection
 from streampca.pipeline.settings import Settings
 from tests.oracle import assert_same
@@ -28,8 +29,16 @@ CLEAN = "a,b\n1234.5,-20\n2.25,10\n4,3000\n,40\n"
 def read(path, **settings):
     selection = Selection(Settings(**settings))
     batches = [b for b in sources.read([str(path)], selection, threading.Event()) if b is not None]
-    rejects = [reject[:3] for batch in batches for reject in batch.rejects]
+    rejects = [
+        (batch.inputs.positions[place], reason, batch.inputs.record(place))
+        for batch in batches
+        for place, reason in batch.rejects
+    ]
     return np.concatenate([batch.rows for batch in batches]), selection, rejects, batches
+
+
+def notes_of(batch):
+    return batch.inputs.carried.take(batch.places).column("note")
 
 
 @pytest.fixture
@@ -72,7 +81,7 @@ FORMS = {
 def test_every_form_is_the_same_table(parse, form):
     rows, selection, rejects, _ = parse(FORMS[form])
     assert_array_equal(rows, TABLE)
-    assert (selection.names, rejects) == (["a", "b"], [])
+    assert (list(selection.names), rejects) == (["a", "b"], [])
 
 
 def zipped(data):
@@ -130,7 +139,7 @@ def test_compressed(parse, suffix):
 def test_headers_and_separators(parse, text, names, rows):
     found, selection, rejects, _ = parse(text)
     assert_array_equal(found, rows)
-    assert (selection.names, rejects) == (names, [])
+    assert (list(selection.names), rejects) == (names, [])
 
 
 @pytest.mark.parametrize(
@@ -197,7 +206,7 @@ def test_bad_rows_are_set_aside_with_line_and_reason(parse):
 
 def test_columns_passed_over_are_explained(parse):
     _, selection, _, _ = parse("id,a,b,kind,blank,mixed\n1,1,2,x,,1\n2,3,4,y,,z\n", ignore=("b",))
-    assert selection.passed_over == {
+    assert selection.schema.passed_over == {
         "id": "an id",
         "b": "ignored",
         "kind": "not numbers",
@@ -210,7 +219,7 @@ def test_columns_passed_over_are_explained(parse):
 def test_agrees_with_the_csv_module_wherever_chunks_are_cut(parse, monkeypatch, seed):
     dice = random.Random(seed)
     monkeypatch.setattr(lines, "CHUNK_BYTES", dice.randint(50, 3000))
-    monkeypatch.setattr(lines, "GATHER_LINES", 100)
+    monkeypatch.setattr(gather, "SAMPLE_RECORDS", 1)
     alphabet = dice.choice(["ab", 'ab,;"', 'ab,"\n'])
     table = [
         [
@@ -226,7 +235,7 @@ def test_agrees_with_the_csv_module_wherever_chunks_are_cut(parse, monkeypatch, 
     )
     rows, _, rejects, batches = parse(text.getvalue())
     assert_array_equal(rows, [[a, b or np.nan] for a, _, b in table])
-    assert [note for batch in batches for note in batch.fields["note"]] == [row[1] for row in table]
+    assert [note for batch in batches for note in notes_of(batch)] == [row[1] for row in table]
     assert not rejects
 
 
@@ -257,12 +266,12 @@ def test_ragged_and_aligned_rows_are_read_as_they_are_one_by_one(parse, monkeypa
     end = dice.choice(["\n", "\r\n"])
     text = "".join(line(cells) + end for cells in table)
     monkeypatch.setattr(lines, "CHUNK_BYTES", 400)
-    monkeypatch.setattr(lines, "GATHER_LINES", 10)
+    monkeypatch.setattr(gather, "SAMPLE_RECORDS", 1)
     rows, _, rejects, batches = parse(text)
     monkeypatch.setattr(_Parser, "_regular", lambda *_: None)
     slow_rows, _, slow_rejects, slow_batches = parse(text)
     assert_array_equal(rows, slow_rows)
     assert rejects == slow_rejects
     assert len(rows) + len(rejects) + sum(batch.skipped for batch in batches) == 300
-    notes = [[n for batch in way for n in batch.fields["note"]] for way in (batches, slow_batches)]
+    notes = [[n for batch in way for n in notes_of(batch)] for way in (batches, slow_batches)]
     assert notes[0] == notes[1]
