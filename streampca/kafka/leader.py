@@ -87,13 +87,11 @@ class Leader:
         if not delta:
             return False
         trainer = lane.stream.trainer
-        # Several partitions may report one shift. After the first, it does not alarm.
-        shift = delta.sums.shift
-        accepted = shift is not None and trainer.alarms(shift) and trainer.accept(shift)
+        shifted = trainer.follow_shifts(delta.sums)
         columns = lane.model.names, lane.counters
         lane.stream.tracker.seen = lane.model.n_samples  # for the log
         lane.apply(self.checkpoint.granted(delta))
-        return delta.awaited or accepted or columns != (lane.model.names, lane.counters)
+        return delta.awaited or shifted or columns != (lane.model.names, lane.counters)
 
     def _refresh(self, lane: Lane, urgent: bool) -> bool:
         learner = lane.model.learner

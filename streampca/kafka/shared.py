@@ -19,6 +19,7 @@ from streampca.kafka.limits import Limits
 from streampca.kafka.staleness import Staleness
 from streampca.kafka.state import Checkpoint, Delta, Offsets
 from streampca.monitor.reference import Reference
+from streampca.monitor.shifts import Shift
 from streampca.monitor.stream import Stream
 from streampca.monitor.sums import Sums
 from streampca.monitor.tracker import Tracker, Update
@@ -71,11 +72,15 @@ class DeltaTrainer:
     def learn(self, update: Update) -> None:
         self.delta.sums.add(self.reference(), update)
 
-    def accept(self, rows: Array) -> bool:
+    def accept(self, shift: Shift) -> bool:
         """A delta holds one shift, so another must wait for the next."""
         if self.delta.sums.shift is not None:
             return False
-        self.delta.sums.shift = rows
+        self.delta.sums.shift = shift
+        return True
+
+    def revert(self) -> bool:
+        self.delta.sums.gone_back = True
         return True
 
 
@@ -185,7 +190,8 @@ class SharedEngines(Engines):
     def _needs_a_new_model(self) -> bool:
         delta = self._trainer.delta
         joins = any(kind != "retire" for kind in delta.wishes.values())
-        return self._staleness.stale or delta.sums.shift is not None or joins
+        shifted = delta.sums.shift is not None or delta.sums.gone_back
+        return self._staleness.stale or shifted or joins
 
     def _messages(self, starts: Offsets, stops: Offsets) -> list[Messages]:
         lanes = [lane for p in starts for lane in self.engines[p].lanes.values()]

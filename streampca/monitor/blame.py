@@ -61,22 +61,31 @@ def most_to_blame(shares: Array) -> Array:
     return np.argsort(-shares, axis=-1, kind="stable")[..., :BLAMED]
 
 
+def typical(suspects: list[Suspect]) -> Suspect:
+    """The one of median severity, or the worse of the middle two."""
+    return sorted(suspects, key=lambda suspect: suspect.anomaly)[len(suspects) // 2]
+
+
 def culprits(metric: Metric, suspects: list[Suspect], first_input: int) -> dict[int, float]:
-    """The columns that explain some rows of one view, each with how far off it is in the worst row.
+    """The columns that explain some rows of one view, each with its error in the typical row.
 
     That is measured from the column's mean given the values that are present and not to blame.
     """
-    worst = int(np.argmax([suspect.anomaly for suspect in suspects]))
-    deviations = np.array([suspect.deviations for suspect in suspects])
-    holes = np.flatnonzero(np.isnan(suspects[worst].values)).tolist()
+    chosen = typical(suspects)
+    row = [suspect is chosen for suspect in suspects].index(True)
+    # No one row outvotes the others.
+    deviations = np.array(
+        [s.deviations * min(chosen.anomaly / s.anomaly, 1) ** 0.5 for s in suspects]
+    )
+    holes = np.flatnonzero(np.isnan(chosen.values)).tolist()
     with np.errstate(over="ignore", invalid="ignore"):
         pull = metric.pull(deviations)
-        allowed = float(deviations[worst] @ pull[worst]) / suspects[worst].anomaly
+        allowed = float(deviations[row] @ pull[row]) / chosen.anomaly
         named, rivals = _select(metric, deviations, pull, holes, allowed, first_input)
-        errors = _errors(metric, pull[worst], named, holes)
+        errors = _errors(metric, pull[row], named, holes)
         for rival in rivals:
             if rival not in errors:
-                errors[rival] = _errors(metric, pull[worst], [rival], holes)[rival]
+                errors[rival] = _errors(metric, pull[row], [rival], holes)[rival]
     return errors
 
 

@@ -86,28 +86,39 @@ class Estimator:
         self.decay(weight / counts.max(initial=1))
         return sample
 
-    def admit(self, summary: Summary) -> bool:
-        """Notes the columns that have had their first values, and says whether there are any.
+    def admit(self, summary: Summary) -> None:
+        """Notes the columns that have had their first values.
 
         What was filled in for them until now was only a guess, so those rows become early ones.
         """
         if self._unseen is None or not (observed(summary)[self._unseen] > 0).any():
-            return False
+            return
         self._unseen = self._unseen & (observed(summary) == 0)
         self._early = _pooled(self._early, self.holed)
         self.holed = None
-        return True
 
     def _rows_to_join(self, width: int) -> int:
         return max(ROWS_TO_JOIN, 5 * width)
 
+    def _since(self, summary: Summary) -> int:
+        """The weight of the rows since the late columns joined."""
+        assert isinstance(summary, Covariance)
+        return int(summary.mean.weight + (self.holed.mean.weight if self.holed else 0))
+
+    def weights(self, summary: Summary) -> Array:
+        """(d,): the weight of the rows that had each column, or 0 while a late one has too few."""
+        weights = observed(summary)
+        if self._late is not None and self._since(summary) < self._rows_to_join(len(weights)):
+            weights[self._late] = 0
+        return weights
+
     def rows_until_better(self, summary: Summary) -> int | None:
         """After how many more rows a late column's estimate should be made again."""
-        assert isinstance(summary, Covariance)
         if self._late is None or self._unseen is None or (self._late == self._unseen).all():
             return None
-        since = summary.mean.weight + (self.holed.mean.weight if self.holed else 0)
-        return max(int(since), self._rows_to_join(len(self._late)) - int(since))
+        since = self._since(summary)
+        needed = self._rows_to_join(len(self._late))
+        return needed - since if since < needed else since
 
     def solve(self, summary: Summary, memory: float) -> Gaussian:
         """A late column that has too few rows yet gets no variance, and so is not scored."""

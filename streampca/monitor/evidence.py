@@ -15,6 +15,7 @@ from streampca.core.storage import State
 from streampca.monitor.blame import Suspect
 from streampca.monitor.episodes import Episode, Episodes, Stamps
 from streampca.monitor.judging import Judged
+from streampca.monitor.limits import TRUSTED_ROWS
 from streampca.monitor.policy import Policy
 
 if TYPE_CHECKING:
@@ -31,6 +32,8 @@ FLAPPING = 4
 # These first alarms are learned even in an episode, so that a spike which recurs becomes usual.
 LEARNED_ALARMS = 4
 ONSET_ALARMS = 8
+# Alarms this few rows apart are one run.
+TOGETHER = 3
 # An episode is a shift, and can be accepted, only where this share of its rows alarm.
 DENSE = 1 / 8
 ALARMS_TO_HINT = 20
@@ -40,7 +43,7 @@ class Weighed(NamedTuple):
     """What became of one step's alarms. Rows count from the step's first."""
 
     stop: int  # how many rows the step may take
-    within: dict[int, int]  # the alarms of an episode, and how many rows into it each is
+    within: dict[int, float]  # an episode's alarms, as `Block.add` takes them
     withheld: list[int]  # those of them that are not to be learned
 
 
@@ -76,19 +79,21 @@ class Evidence:
 
     def weigh(self, judged: Judged, stamps: Stamps, seen: int, stop: int) -> Weighed:
         """Takes rows up to `stop`, or up to the first at which a shift could be accepted."""
-        within: dict[int, int] = {}
+        within: dict[int, float] = {}
         withheld: list[int] = []
         if self.is_open:
             stop = min(stop, self.rows_until_check(seen))
         doubt = judged.reference.doubt
+        # A few rows would sway a young model and its limit, so none of an episode's may.
+        young = judged.reference.scorer.basis.n_samples < TRUSTED_ROWS
         for index in (judged.anomaly > doubt).nonzero()[0].tolist():
             if index >= stop:
                 break
             self._advance(seen + index)
             if self._add(judged, stamps, seen + index, index) and (run := self.episode):
                 stop = min(stop, index + self.rows_until_check(seen + index))
-                within[index] = seen + index - run.start
-                if run.alarms > LEARNED_ALARMS:
+                within[index] = math.inf if young else seen + index - run.start
+                if young or run.alarms > LEARNED_ALARMS:
                     withheld.append(index)
         self._advance(seen + stop)
         return Weighed(stop, within, withheld)
@@ -109,9 +114,7 @@ class Evidence:
             self._sum -= (row - self._row - 1) * FULL / self._patience
         else:
             run = self.run = Episode(row, row, time, time, place=stamps.place(index))
-        # The change view sees one step again in the next few rows, each time more faintly.
-        if not (row == self._row + 1 and anomaly < self._anomaly and judged.is_jump(index)):
-            self._sum += math.log(anomaly / judged.reference.doubt) + CREDIT
+        self._sum += self._gain(judged, index, row - self._row)
         self._anomaly = anomaly
         self._row = row
         if self.is_open and self._sum < FULL and 3 * (row - run.last) > self._policy.patience:
@@ -128,6 +131,15 @@ class Evidence:
         if run.alarms == ALARMS_TO_HINT and row - run.start >= 4 * ALARMS_TO_HINT:
             self._hint(run)
         return True
+
+    def _gain(self, judged: Judged, index: int, apart: int) -> float:
+        """The evidence in an alarm that comes this many rows after the last."""
+        anomaly = float(judged.anomaly[index])
+        if apart == 1 and anomaly < self._anomaly and judged.is_jump(index):
+            return 0.0  # the change view sees one step again in the next rows, ever more faintly
+        # In a series, one alarm makes the next likely.
+        expected = apart <= TOGETHER and len(judged.seen) > 1
+        return math.log(anomaly / judged.reference.doubt) + (0.0 if expected else CREDIT)
 
     def _blame(self, run: Episode, judged: Judged, index: int) -> None:
         """Opens the episode when it is time. Its blame is revised as its first alarms come."""

@@ -163,7 +163,8 @@ def lingering(before: Figure) -> Figure:
 
     It is under 1. So the rows of a shift that was just accepted are quiet, and still stand out.
     """
-    return before / (1 + before)
+    figure: Figure = before / (1 + before)
+    return figure
 
 
 def has_views(reference: Reference) -> bool:

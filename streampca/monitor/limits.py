@@ -80,6 +80,10 @@ class Limit:
     def extend(self, quantiles: list[float]) -> None:
         self.recent = (self.recent + quantiles)[-RECENT_BLOCKS:]
 
+    def scale(self, factor: float) -> None:
+        """For when the index has more columns than it had, or fewer."""
+        self.recent = [factor * value for value in self.recent]
+
     def merged(self, other: "Limit") -> "Limit":
         both = sorted(self.recent + other.recent)
         return Limit(both[:: math.ceil(len(both) / RECENT_BLOCKS) or 1])
@@ -109,7 +113,7 @@ class Block:
         return self._size - len(self._indices[PLAIN]) // 8
 
     def add(
-        self, indices: dict[int, Array], limit_of: Callable[[int], float], within: dict[int, int]
+        self, indices: dict[int, Array], limit_of: Callable[[int], float], within: dict[int, float]
     ) -> list[tuple[int, float]]:
         """Gives the views and the quantiles of the blocks that these rows finish.
 
@@ -118,7 +122,7 @@ class Block:
         if within:
             rows = np.fromiter(within, int)
             into_block = (rows + self._size - self.rows_left) % self._size
-            lasting = np.fromiter(within.values(), int) > into_block
+            lasting = np.fromiter(within.values(), float) > into_block
             indices = {view: index.copy() for view, index in indices.items()}
             for view, index in indices.items():
                 limit = limit_of(view)

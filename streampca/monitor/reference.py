@@ -7,7 +7,7 @@ import numpy as np
 
 from streampca.core.rows import Array
 from streampca.core.schedule import Phase
-from streampca.monitor.blame import MOST_NAMED, Metric, Suspect, culprits
+from streampca.monitor.blame import MOST_NAMED, Metric, Suspect, culprits, typical
 from streampca.monitor.distance import Mahalanobis
 from streampca.monitor.episodes import Reading
 from streampca.monitor.scorer import Scorer
@@ -52,21 +52,22 @@ class Reference:
         return self.distance(view) if self.scorer.kind == "mahalanobis" else self.scorer.metric
 
     def readings(self, suspects: list[Suspect]) -> dict[int, Reading]:
-        """By column, the inputs to blame for some alarmed rows, as they read in the worst."""
+        """By column, the inputs to blame for some alarmed rows, as they read in a typical one."""
         scorer = self.scorer
-        worst = max(suspects, key=lambda suspect: suspect.anomaly)
-        first = len(worst.values) - len(self.names)
+        view = typical(suspects).view
+        alike = [suspect for suspect in suspects if suspect.view == view]
+        row = typical(alike)
+        first = len(row.values) - len(self.names)
         errors: dict[int, float] = {}
-        rest = worst.anomaly
-        moved = scorer.moves(worst.values[None])
+        rest = row.anomaly
+        moved = scorer.moves(row.values[None])
         if moved is not None and (surprise := scorer.surprise(moved)) is not None:
             surprising = np.flatnonzero(scorer.surprises(moved)[0])
             errors = {int(scorer.constant[j]): float(moved[0, j]) for j in surprising}
-            rest -= float(surprise[0]) / self.limit_of(worst.view)
+            rest -= float(surprise[0]) / self.limit_of(view)
         if rest > 1 or not errors:
-            alike = [suspect for suspect in suspects if suspect.view == worst.view]
-            errors |= culprits(self.metric(worst.view), alike, first)
-        values = worst.values.tolist()
+            errors |= culprits(self.metric(view), alike, first)
+        values = row.values.tolist()
         return {
             column - first: Reading(
                 self.names[column - first], values[column], values[column] - error

@@ -22,6 +22,7 @@ from streampca.core.holes import RIDGE, FullModel
 from streampca.core.locks import cached_property
 from streampca.core.mean import Mean
 from streampca.core.rows import Array, ones, rows_with_holes
+from streampca.core.spectrum import column_scales
 from streampca.core.storage import State
 from streampca.monitor import theory
 from streampca.monitor.blame import Metric
@@ -95,8 +96,14 @@ class Scorer:
         self.basis, self.kind, self.rate, self.estimate = basis, kind, rate, estimate
         self.noise = noise
         self.mean, self.covariance = estimate or (basis.mean, basis.covariance)
-        self.constant = np.flatnonzero(basis.var == 0)
-        self.moving = len(basis.var) - len(self.constant)
+        self._flat = np.flatnonzero(basis.var == 0)  # in the basis
+        self.moving = len(basis.var) - len(self._flat)
+        # A column that has joined is in the estimate before it is in the basis.
+        self._live = basis.var > 0
+        if estimate:
+            self._live = column_scales(self.mean, estimate.covariance.diagonal(), False)[0] > 0
+        self.constant = np.flatnonzero(~self._live)
+        self.scored = len(self._live) - len(self.constant)  # how many columns are
         self.k = int(np.count_nonzero(basis.variances))
         self.axes = np.ascontiguousarray(basis.live_axes.T)
         self._scaled_axes = self.axes / basis.scale[:, None]
@@ -132,7 +139,8 @@ class Scorer:
         holes, moved = np.isnan(centred) if np.count_nonzero(holed) else None, None
         if len(self.constant):
             moved = self.moves(rows)
-            centred[:, self.constant] = 0
+        if len(self._flat):
+            centred[:, self._flat] = 0
         filled = centred if holes is None else basis.fill(centred.copy())
         with np.errstate(over="ignore", invalid="ignore"):
             along = filled @ self._scaled_axes
@@ -145,7 +153,7 @@ class Scorer:
                 index = self._from_both(t2, spe, holes)
             else:
                 if self.estimate or holes is not None:
-                    filled = self._about_estimate(centred, holed)
+                    filled = self._about_estimate(rows, holed)
                 index = self.distance.index(filled, holes)
         return Measured(
             basis.outputs(along), t2, spe, np.fmin(index, LARGEST), filled, holes, moved
@@ -159,7 +167,7 @@ class Scorer:
             centred = row - self.mean.origin - self.mean.offset
             centred[self.constant] = 0
             distance = self.distance
-            present = self.moving - int(np.count_nonzero(np.isnan(centred)))
+            present = distance.moving - int(np.count_nonzero(np.isnan(centred)))
             square = _square(distance.model.fill_one(centred).dot(distance.whitening))
             index = float(distance.as_if_whole(square, min(max(present, 1), distance.rank)))
         else:
@@ -176,12 +184,11 @@ class Scorer:
     def distance(self) -> Mahalanobis:
         assert self.covariance is not None
         floor = self.noise.floor if self.noise else None
-        live = (self.basis.var > 0) & (self.covariance.diagonal() > 0)
-        return Mahalanobis(self.covariance, self.mean.weight, live, floor)
+        return Mahalanobis(self.covariance, self.mean.weight, self._live, floor)
 
     @cached_property
     def unseen(self) -> Array:
-        """The columns that have had no value yet."""
+        """The columns that have had too few values to be scored."""
         return np.flatnonzero(self.noise.weights == 0) if self.noise else np.zeros(0, int)
 
     @cached_property
@@ -189,11 +196,8 @@ class Scorer:
         whitening = self.distance.whitening / math.sqrt(self.distance.usual)
         return whitening, self.mean.offset @ whitening
 
-    def _about_estimate(self, centred: Array, holed: Array) -> Array:
-        own = self.basis.mean
-        shifted: Array = centred + (
-            (own.origin - self.mean.origin) + (own.offset - self.mean.offset)
-        )
+    def _about_estimate(self, rows: Array, holed: Array) -> Array:
+        shifted: Array = rows - self.mean.origin - self.mean.offset
         shifted[:, self.constant] = 0
         if holed.any():
             shifted[holed] = self.distance.model.fill(shifted[holed])
@@ -203,8 +207,7 @@ class Scorer:
 
     @cached_property
     def _values(self) -> Array:
-        mean = self.basis.mean
-        values: Array = (mean.origin + mean.offset)[self.constant]
+        values: Array = (self.mean.origin + self.mean.offset)[self.constant]
         return values
 
     def moves(self, rows: Array) -> Array | None:
@@ -235,7 +238,7 @@ class Scorer:
     # The indices made of T2 and SPE
 
     def _present(self, holes: Array) -> Array:
-        count: Array = self.moving - holes.sum(axis=1) + holes[:, self.constant].sum(axis=1)
+        count: Array = self.moving - holes.sum(axis=1) + holes[:, self._flat].sum(axis=1)
         return count
 
     @cached_property

@@ -17,6 +17,7 @@ APART = 2.0
 # The other rows are all within this many deviations. In a heavier tail, a gap is only chance.
 LIGHT_TAIL = 6.0
 MOST_SCREENED_COLUMNS = 128
+FEWEST_VALUES = 20
 
 
 class Bounds(NamedTuple):
@@ -47,6 +48,13 @@ def ordinary(rows: Array, bounds: Bounds | None) -> Array:
         return np.ones(len(rows), bool)
     mask: Array = ~(np.abs(rows - bounds.centre) > bounds.reach).any(axis=1)
     return mask
+
+
+def without_rare_columns(rows: Array) -> Array:
+    """With holes for a column's values, where those are too few to give the sketch its scale."""
+    counts = np.count_nonzero(~np.isnan(rows), axis=0)
+    rare = (counts > 0) & (counts < min(FEWEST_VALUES, len(rows) / 4))
+    return np.where(rare, np.nan, rows) if rare.any() else rows
 
 
 def spikes(rows: Array) -> Array:

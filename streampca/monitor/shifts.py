@@ -76,10 +76,11 @@ class Probation:
         self.trail = Trail()  # of the trial's rows
         self._former: int | None = None  # its basis's id, once it has been seen
 
-    def concerns(self, reference: Reference) -> bool:
+    def concerns(self, reference: Reference, seen: int) -> bool:
         """False where the baseline that is kept is no longer the one from before this shift."""
         kept = reference.former.scorer.basis.id if reference.former else None
-        if self._former is None:  # on Kafka, the acceptance takes a while to come back
+        # On Kafka, the acceptance takes a while to come back.
+        if self._former is None or seen - self._accepted_at <= TRIALS_A_LIFETIME * self._rows:
             self._former = kept
         return kept == self._former
 

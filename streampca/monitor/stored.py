@@ -208,6 +208,7 @@ class Tracker(Stored, kw_only=True):
     highest: Block | None = None
     run_rows: Annotated[Array | None, Shape("held", "d?", holes=True)]
     run_labels: Labels = None
+    shadow_ends: Count = 0
     moved: Annotated[Array, Shape("d?")]
     jumps: Annotated[Array, Shape("d?")]
     evidence: Evidence | None = None

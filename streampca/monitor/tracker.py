@@ -57,6 +57,7 @@ class Tracker:
         self._moves = Moves(0)
         self._sensors: Sensors | None = None
         self._held: Shift | None = None  # the latest rows of the run of alarms
+        self._shadow_ends = 0  # the first row that may be learned again
         self._probation: Probation | None = None
         self._silence: Episode | None = None
 
@@ -106,7 +107,6 @@ class Tracker:
         judged = judge(reference, rows, times, self._trail)
         stamps = Stamps(judged.times, stamps.positions, stamps.unit)
         self._end_silence(stamps)
-        shadowed = self._shadowed_rows()
         weighed = self._evidence.weigh(judged, stamps, self.seen, self._reach(judged, most_learned))
         if weighed.stop < len(rows):
             judged = judge(
@@ -114,7 +114,7 @@ class Tracker:
             )
         if self._probation:
             self._try_former(self._probation, judged)
-        update = self._update(judged, weighed, shadowed)
+        update = self._update(judged, weighed)
         self._trail = judged.trail
         result = judged.scores(self._settle(weighed.stop))
         self.tally.add(result)
@@ -161,16 +161,7 @@ class Tracker:
             count = min(count, self._probation.ends_at - self.seen)
         return min(count, most_learned)
 
-    def _shadowed_rows(self) -> int:
-        """How many of the next rows follow a withheld alarm too closely to be learned."""
-        episode = self._evidence.episode
-        return (
-            episode.last + 1 + SHADOW_ROWS - self.seen
-            if episode and self._evidence.has_withheld
-            else 0
-        )
-
-    def _update(self, judged: Judged, weighed: Weighed, shadowed: int) -> Update:
+    def _update(self, judged: Judged, weighed: Weighed) -> Update:
         reference = judged.reference
         rows = judged.rows
         quantiles = self._block.add(judged.indices, reference.limit_of, weighed.within)
@@ -178,7 +169,7 @@ class Tracker:
         doubted = [] if moved is None else self._moves.add(reference.scorer, moved, self.names)
         weights = None
         if self.policy.learn == "normal":
-            weights = self._weights(judged, weighed.withheld, doubted, shadowed)
+            weights = self._weights(judged, weighed.withheld, doubted)
             self._hold(judged, weights)
         resolution = self._sensors.add(judged, self.seen, weights) if self._sensors else None
         if self.policy.learn == "none":
@@ -186,9 +177,10 @@ class Tracker:
         series = judged.series(weights, list(weighed.within))
         return Update(*of_weight(rows, weights), quantiles, series, resolution)
 
-    def _weights(
-        self, judged: Judged, withheld: list[int], doubted: list[int], shadowed: int
-    ) -> Array | None:
+    def _weights(self, judged: Judged, withheld: list[int], doubted: list[int]) -> Array | None:
+        shadowed = self._shadow_ends - self.seen
+        if withheld:
+            self._shadow_ends = self.seen + withheld[-1] + 1 + SHADOW_ROWS
         distance = judged.measured.distance
         most = MOST_PULL * judged.reference.limit
         if not (withheld or doubted or shadowed > 0 or np.count_nonzero(distance > most)):
@@ -292,11 +284,12 @@ class Tracker:
         self.tally.baselines += 1
         self._trail = self._trail._replace(level=None)
         self._held = None
+        self._shadow_ends = 0
         self._probation = Probation(self.policy, self.seen)
 
     def _try_former(self, probation: Probation, judged: Judged) -> None:
         former = judged.reference.former
-        if not probation.concerns(judged.reference):
+        if not probation.concerns(judged.reference, self.seen):
             self._probation = None
         elif former:
             probation.add(former, judged.rows, judged.times, self.seen)
@@ -324,6 +317,7 @@ class Tracker:
             "highest": self._block.state(),
             "run_rows": held and held.rows,
             "run_labels": held and held.labels,
+            "shadow_ends": self._shadow_ends,
             "moved": self._moves.counts,
             "jumps": self._moves.jumps,
             "evidence": self._evidence.state(),
@@ -338,6 +332,7 @@ class Tracker:
         self._silence = next((e for e in self.episodes.ongoing if e.kind == "silent"), None)
         self._trail = Trail.restore(state.trail, state.level or None)
         self._held = Shift.restore(state.run_rows, state.run_labels)
+        self._shadow_ends = state.shadow_ends
         self._moves.counts = state.moved
         self._moves.jumps = state.jumps
         if state.highest:

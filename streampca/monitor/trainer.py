@@ -21,14 +21,14 @@ from streampca.core.schedule import PROVISIONAL_GROWTH, Phase
 from streampca.core.storage import State
 from streampca.monitor import imputed
 from streampca.monitor.baselines import Baselines, Forgotten, Former
-from streampca.monitor.estimate import Estimator, observed
+from streampca.monitor.estimate import Estimator
 from streampca.monitor.judging import Trail, has_views, judge
 from streampca.monitor.limits import RECENT_BLOCKS, Limit, autocorrelation, doubt, held_out
 from streampca.monitor.policy import Policy
 from streampca.monitor.reference import Reference
 from streampca.monitor.resolution import Resolution
 from streampca.monitor.scorer import Gaussian, Noise, Scorer
-from streampca.monitor.screening import Bounds, ordinary, spikes
+from streampca.monitor.screening import Bounds, ordinary, spikes, without_rare_columns
 from streampca.monitor.shifts import Shift
 from streampca.monitor.sums import Sums
 from streampca.monitor.tracker import Update
@@ -94,7 +94,7 @@ class LocalTrainer:
         self._origin: Array | None = None  # the components that drift is measured from
         self._resolution: Resolution | None = None
         self._memory = 0.0  # the autocorrelation of the first rows, while the limit is young
-        self._due: int | None = None  # the count of rows at which a new column needs a refresh
+        self._due: int | None = None  # the count of rows at which a new column needs a new scorer
         self._scorer: Scorer | None = None
         self._reference: Reference | None = None
 
@@ -145,17 +145,25 @@ class LocalTrainer:
     def scorer(self) -> Scorer:
         learner = self.model.learner
         basis = learner.basis()
-        if not self._scorer or self._scorer.basis is not basis:
-            self._scorer = self._new_scorer(
-                basis, self._scorer.kind if self._scorer else self._kind(basis)
-            )
+        last = self._scorer
+        if not last or last.basis is not basis or self._is_due:
+            self._scorer = self._new_scorer(basis, last.kind if last else self._kind(basis))
+            if last and len(self._scorer.unseen) < len(last.unseen):  # the views had zeros for them
+                self.series = ViewTrainer(self.model.options)
+            if last and last.scored != self._scorer.scored:
+                self.limit.scale(self._scorer.nominal_limit / last.nominal_limit)
             self.series.solve(self._scorer)
             # The first bases of a stream are mostly sampling noise, which is no drift.
             young = basis.n_samples <= DRIFT_WARMUPS * learner.schedule.warmup
             unset = self._origin is None or (young and not self.limit.settled)
             if self.phase is Phase.LIVE and unset:
                 self._origin = basis.live_axes
+        assert self._scorer
         return self._scorer
+
+    @property
+    def _is_due(self) -> bool:
+        return self._due is not None and self.model.n_samples >= self._due
 
     def _new_scorer(self, basis: Basis, kind: str) -> Scorer:
         rate = self.policy.false_alarm_rate
@@ -167,9 +175,8 @@ class LocalTrainer:
         weights = np.full(len(basis.var), basis.mean.weight)
         if self.estimator or not basis.var.all():
             summary = learner.summary()
-            weights = observed(summary)
-            if self.estimator.admit(summary):
-                self.series = ViewTrainer(self.model.options)
+            self.estimator.admit(summary)
+            weights = self.estimator.weights(summary)
             if self.estimator:
                 estimate = self.estimator.solve(summary, self._memory)
             rows = self.estimator.rows_until_better(summary)
@@ -212,6 +219,8 @@ class LocalTrainer:
         rows = rows[ordinary(rows, self._bounds)]
         if phase is Phase.LIVE and self.policy.learn == "normal" and not self.model.kernel:
             rows = rows[~spikes(rows)]
+        if phase is Phase.LIVE and not self.model.options.is_exact(rows.shape[1]):
+            rows = without_rare_columns(rows)
         self.model.learner.restart(rows, phase)
         self.estimator = Estimator()
         self._scorer = None
@@ -223,11 +232,8 @@ class LocalTrainer:
         if series:
             self.series.add(series)
         if len(rows):
-            learner = self.model.learner
             self._impute(rows, weights)
-            learner.learn(rows, weights)
-            if self._due is not None and learner.n_samples >= self._due:
-                learner.refresh()
+            self.model.learner.learn(rows, weights)
             self.scorer()  # at once, while the EM sum matches a new basis
 
     def fold(self, sums: Sums) -> None:
@@ -327,6 +333,13 @@ class LocalTrainer:
             f"what was learned before keeps {factor:.0%} of its weight"
         )
         return True
+
+    def follow_shifts(self, sums: Sums) -> bool:
+        """Does what a tracker elsewhere has asked, and says whether the baseline changed."""
+        reverted = sums.gone_back and self.revert()
+        # Several trackers may report one shift. After the first, it does not alarm.
+        accepted = sums.shift is not None and self.alarms(sums.shift) and self.accept(sums.shift)
+        return reverted or accepted
 
     def _copy(self) -> "LocalTrainer":
         """A trainer that shares nothing that changes with this one, and has no former baseline."""
