@@ -108,5 +108,6 @@ def stream(
         open_source(paths, sink, driver.selection, driver.stats, stop) as batches,
         open_sink(sink, settings, growing) as opened,
         sinks.Rejects(rejected) as rejects,
+        sinks.open_episodes(settings.episodes) as episodes,
     ):
-        driver.run(saving(batches, driver, settings.save), [rejects, opened])
+        driver.run(saving(batches, driver, settings.save), [rejects, opened, *episodes])

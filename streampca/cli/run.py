@@ -39,7 +39,7 @@ def command(source: str, sink: str, settings: Settings) -> None:
     blueprint = Blueprint.of(settings)
     inputs = [] if jobs.is_kafka(source) else [source]
     output = None if jobs.is_kafka(sink) else sink
-    outputs = [output, rejects_path(output, settings.rejects)]
+    outputs = [output, rejects_path(output, settings.rejects), settings.episodes]
     # Only --save may replace the model that the run began from.
     check_outputs([*inputs, settings.model], outputs)
     check_outputs(inputs, [*outputs, settings.save])

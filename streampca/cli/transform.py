@@ -15,7 +15,7 @@ from streampca.pipeline.settings import Settings
 @click.option(
     "-o", "--output", default="-", metavar="OUT", help="Default: JSON lines on standard output."
 )
-@with_settings("input", "limit", "--model")
+@with_settings("input", "limit", "--model", "--episodes")
 def command(files: tuple[str, ...], output: str, settings: Settings) -> None:
     """Score each row of FILES on a saved model, which does not change.
 
@@ -34,7 +34,10 @@ def command(files: tuple[str, ...], output: str, settings: Settings) -> None:
     settings = replace(settings, learn="none")
     stats = Stats()
     jobs.check_files([*files, output])
-    check_outputs([*files, settings.model], [output, rejects_path(output, settings.rejects)])
+    check_outputs(
+        [*files, settings.model],
+        [output, rejects_path(output, settings.rejects), settings.episodes],
+    )
     blueprint = Blueprint.of(settings)
     kind = ProjectingLane if output_format(output, settings) == "npy" else Lane
     driver = Driver(blueprint, blueprint.selection(), stats, kind)

@@ -158,6 +158,25 @@ def _writer(file: IO[bytes], kind: str) -> Any:
     return TableWriter(file, kind)
 
 
+class _Episodes:
+    """Writes each event as it comes, for a program that follows the file."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self.file = file
+
+    def write(self, outputs: Outputs) -> None:
+        if outputs.events:
+            self.file.writelines(event.as_json() + b"\n" for event in outputs.events)
+            self.file.flush()
+
+
+@contextmanager
+def open_episodes(path: str | None) -> Iterator[list[Sink]]:
+    """No sink if there is no path."""
+    with ExitStack() as stack:
+        yield [_Episodes(stack.enter_context(open_file(path, "jsonl", True)))] if path else []
+
+
 def rejects_path(output: str | None, given: str | None) -> str | None:
     """Beside an output file, unless given. None is standard error."""
     return given or (f"{output}.rejected.jsonl" if output and not is_stream(output) else None)

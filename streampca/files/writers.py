@@ -50,15 +50,16 @@ class TableWriter:
     def _outputs(self, outputs: Outputs) -> Iterator[pl.Series]:
         if outputs.keys:
             yield pl.Series("key", outputs.keys.values, pl.String).gather(outputs.keys.codes)
-        if outputs.times is not None:
-            yield pl.Series("time", iso(outputs.times))
+        if outputs.assembled_times is not None:
+            yield pl.Series("time", iso(outputs.assembled_times))
         for index, scores in enumerate(outputs.scores.scores.T):
             yield pl.Series(f"pca{index}", scores)
         for name in FIGURES:
             yield pl.Series(name, getattr(outputs.scores, name))
-        causes = pl.Series("blame", dtype=pl.String).extend_constant(None, len(outputs))
-        blame = outputs.blame
-        yield causes.scatter(list(blame), list(map(", ".join, blame.values()))) if blame else causes
+        blame = {row: ", ".join(names) for row, names in outputs.blame.items()}
+        for name, texts in (("blame", blame), ("episode", outputs.episodes)):
+            column = pl.Series(name, dtype=pl.String).extend_constant(None, len(outputs))
+            yield column.scatter(list(texts), list(texts.values())) if texts else column
         if records := outputs.envelopes:
             yield pl.Series("partition", records.partitions)
             yield pl.Series("offset", records.offsets)

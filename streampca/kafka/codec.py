@@ -1,6 +1,6 @@
 """Kafka records to batches, and outputs and rejects to Kafka messages."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +14,7 @@ from streampca.kafka.values import NEEDS_REGISTRY, ValueReader, without_schema_h
 from streampca.pipeline import encode
 from streampca.pipeline.batch import Batch, Problems, Records, Reject
 from streampca.pipeline.decode import Decoder
+from streampca.pipeline.events import Event
 from streampca.pipeline.labels import Labels
 from streampca.pipeline.outputs import Outputs
 from streampca.pipeline.selection import Selection
@@ -137,8 +138,8 @@ def outputs(topic: str, partitions: int, outputs: Outputs, sink: Limits) -> Mess
         names = outputs.keys.tolist() if outputs.keys else [None] * count
         keys = [name.encode() if name else b"" if sink.needs_key else None for name in names]
         stamps = [0] * count
-        if outputs.times is not None:
-            stamps = sink.timestamps((1000 * outputs.times).astype(np.int64).tolist())
+        if outputs.assembled_times is not None:
+            stamps = sink.timestamps((1000 * outputs.assembled_times).astype(np.int64).tolist())
         # Rows with no key go to one partition, which keeps their order.
         return Messages(topic, values, keys, [None] * count, stamps, [-bool(key) for key in keys])
     records = without_schema_header(records)
@@ -149,6 +150,14 @@ def outputs(topic: str, partitions: int, outputs: Outputs, sink: Limits) -> Mess
         pairs = zip(records.keys, records.partitions, strict=True)
         places = [p % partitions if key is None else -1 for key, p in pairs]
     return Messages(topic, values, records.keys, records.headers, timestamps, places)
+
+
+def events(topic: str, changes: Sequence[Event]) -> Messages:
+    """Keyed by episode, in one partition."""
+    count = len(changes)
+    values = [event.as_json() for event in changes]
+    keys = [event.id.encode() for event in changes]
+    return Messages(topic, values, keys, [None] * count, [0] * count, [0] * count)
 
 
 def rejected(topic: str, source: str, outputs: Outputs, limits: Limits) -> Messages:

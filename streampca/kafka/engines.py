@@ -92,6 +92,7 @@ class Engines:
                     storage.loads(value, self._topic, stored.Clock, engine.clock.restore)
                 else:
                     engine.keep(name, self._stored_lane(value, self.decoder.selection.schema))
+        self.stats.board.take_over(e for engine in self.engines.values() for e in engine.ongoing())
 
     def _where(self, partition: int) -> str:
         is_whole_topic = self.job.has_one_reader(self.decoder.selection.schema)
@@ -105,7 +106,9 @@ class Engines:
 
     def _restored(self, schema: Schema, state: stored.Lane) -> Lane:
         parts = self.job.restored(state), state.stages, schema, self.stats.tally
-        return self.job.blueprint.wrapped(*parts, same_input=True)
+        lane = self.job.blueprint.wrapped(*parts, same_input=True)
+        lane.drop_ignored()
+        return lane
 
     def adopt(self, checkpoint: Checkpoint) -> None:
         """Takes a checkpoint that came after the warm-up."""

@@ -39,10 +39,6 @@ class Identity(msgspec.Struct, kw_only=True):
     gamma: float | None = None
     seed: int | None = None
     n_random_features: int | None = None
-    false_alarm_rate: float
-    limits: str
-    learn: str
-    smoothing: float | None
     features: tuple[str, ...]
     ignore: tuple[str, ...]
     missing_value: tuple[str, ...]
@@ -77,8 +73,9 @@ class Job:
                 "--window cannot go with a shared basis, whose rows have no one order across "
                 "partitions: use --half-life, --key or --per-key"
             )
-        if self.settings.rejects:
-            raise SettingError(f"--rejects is for files: here they go to {self.topic('rejected')}")
+        for name, role in (("rejects", "rejected"), ("episodes", "episodes")):
+            if getattr(self.settings, name):
+                raise SettingError(f"--{name} is for files: here they go to {self.topic(role)}")
 
     @property
     def settings(self) -> Settings:
@@ -110,7 +107,7 @@ class Job:
 
     def identity(self) -> Identity:
         template = self.blueprint.template
-        values = vars(self.settings) | template.model.arguments() | template.policy.state()
+        values = vars(self.settings) | template.model.arguments()
         values |= {"source": self.source, "sink": self.sink, "model": self._digest()}
         return Identity(**{name: values[name] for name in Identity.__struct_fields__})
 
@@ -125,6 +122,8 @@ class Job:
 
     def check(self, stored: Identity) -> None:
         before = msgspec.structs.asdict(stored)
+        if set(stored.ignore) <= set(self.settings.ignore):  # more fields may be ignored
+            before["ignore"] = self.settings.ignore
         changes = [
             f"{name if name in ('source', 'sink') else flag(name)} was {_shown(before[name])} "
             f"and is now {_shown(value)}"

@@ -47,6 +47,8 @@ class Leader:
         self.cluster = cluster
         self.checkpoint = checkpoint
         self.solves = solves
+        if checkpoint.lane:  # the first turn publishes the result
+            checkpoint.lane.drop_ignored()
         self.sampler: Sampler | None = None
         if checkpoint.phase is Phase.WARMING_UP:
             self.sampler = Sampler(job, cluster, checkpoint.schema)

@@ -1,9 +1,12 @@
 """The sink of a Kafka round."""
 
+from dataclasses import replace
+
 from streampca.kafka import codec
 from streampca.kafka.client import Messages
 from streampca.kafka.job import Job
 from streampca.kafka.limits import Limits
+from streampca.pipeline.events import Event
 from streampca.pipeline.outputs import Outputs
 
 
@@ -17,6 +20,7 @@ class Outbox:
         self._rejected = rejected
         self.messages: list[Messages] = []
         self.outputs: list[Outputs] = []
+        self.events: list[Event] = []
 
     @property
     def records(self) -> int:
@@ -24,13 +28,28 @@ class Outbox:
 
     def write(self, outputs: Outputs) -> None:
         job = self._job
-        self.outputs.append(outputs)
+        self.outputs.append(replace(outputs, events=()))
+        self.write_events(outputs)
         if len(outputs):
             self.messages.append(codec.outputs(job.sink, self._partitions, outputs, self._sink))
         if outputs.rejects:
             topic = job.topic("rejected")
             self.messages.append(codec.rejected(topic, job.source, outputs, self._rejected))
 
+    def write_events(self, outputs: Outputs) -> None:
+        """These go out even from rows that are replayed, since their state was never stored."""
+        if outputs.events:
+            self.messages.append(codec.events(self._job.topic("episodes"), outputs.events))
+            self.events += outputs.events
+
     def clear(self) -> None:
         self.messages = []
         self.outputs = []
+        self.events = []
+
+
+class Replay:
+    """The sink of records whose outputs were committed before."""
+
+    def __init__(self, outbox: Outbox) -> None:
+        self.write = outbox.write_events

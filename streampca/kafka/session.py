@@ -29,7 +29,7 @@ from streampca.kafka.job import Job
 from streampca.kafka.leader import Leader
 from streampca.kafka.merge import Merger
 from streampca.kafka.origin import Origin
-from streampca.kafka.outbox import Outbox
+from streampca.kafka.outbox import Outbox, Replay
 from streampca.kafka.shared import SharedEngines
 from streampca.kafka.state import Checkpoint
 from streampca.kafka.transactions import Transactions
@@ -60,6 +60,8 @@ class Session:
         self.checkpoint: Checkpoint | None = None
         # Before joining, so that a worker with the wrong settings disturbs no one.
         self._follow(self.checkpoints.read_to_end())
+        if not self.stored:
+            job.blueprint.check_can_start()
         self.consumer = cluster.consumer(job.source, job.name)
         cleanup.callback(self.consumer.close)
         self.transactions = Transactions(job, cluster, self.consumer, self.id)
@@ -136,6 +138,7 @@ class Session:
         self.engines = None
         self.outbox.clear()
         self.stats.trackers = list
+        self.stats.board.take_over([])
         self.stats.lag = 0
         self.stats.ready = self.consumer.membership is not None
         self._resign()
@@ -201,7 +204,7 @@ class Session:
     def _process(self, engines: Engines, polled: Records) -> None:
         for partition, records, emit, learn in self._pieces(polled):
             step = partial(engines.step, partition, learn=learn)
-            pump([records], step, [self.outbox] if emit else [])
+            pump([records], step, [self.outbox if emit else Replay(self.outbox)])
         for partition, offset in (self.merger or self.consumer).positions().items():
             self.positions[partition].advance(min(offset, self._horizon(partition)))
 
@@ -228,7 +231,9 @@ class Session:
         return moved or bool(self.engines and self.engines.have_changed)
 
     def _store(self, engines: Engines, flush: bool) -> list[Messages]:
-        due = flush or engines.is_due or self.outbox.records > MOST_HELD_RECORDS
+        # An event is committed with the state that has it, so that no replay can give it again.
+        due = flush or engines.is_due or self.outbox.events
+        due = due or self.outbox.records > MOST_HELD_RECORDS
         if not (due and self._unstored):
             return []
         starts = {p: at.learned for p, at in self.positions.items() if at.read > at.learned}
@@ -259,5 +264,6 @@ class Session:
         for outputs in committed:
             stats.write(outputs)
             stats.time_delivery(outputs)
+        stats.board.post(self.outbox.events)
         if committed:
             stats.batch_seconds.observe(self.job.clock() - self.started)

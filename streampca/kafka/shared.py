@@ -18,6 +18,7 @@ from streampca.kafka.job import Job
 from streampca.kafka.limits import Limits
 from streampca.kafka.staleness import Staleness
 from streampca.kafka.state import Checkpoint, Delta, Offsets
+from streampca.monitor.policy import SETS_THE_LIMIT
 from streampca.monitor.reference import Reference
 from streampca.monitor.stream import Stream
 from streampca.monitor.sums import Sums
@@ -98,7 +99,8 @@ class SharedLane(Lane):
 
     def state(self) -> State:
         tracker = self.stream.tracker
-        return {"names": tracker.names, "tracker": tracker.state(), "stages": self._stages()}
+        own = {"names": tracker.names, "policy": tracker.policy.state(), "tracker": tracker.state()}
+        return own | {"stages": self._stages()}
 
 
 class SharedEngines(Engines):
@@ -127,7 +129,10 @@ class SharedEngines(Engines):
     def _stored_lane(self, value: bytes, schema: Schema) -> Lane:
         def build(state: stored.SharedLane) -> Lane:
             lane = self._new_lane("", schema)
-            lane.stream.tracker.restore(state.tracker, state.names)
+            tracker = lane.stream.tracker
+            tracker.restore(state.tracker, state.names)
+            if any(getattr(state.policy, n) != getattr(tracker.policy, n) for n in SETS_THE_LIMIT):
+                tracker.forget_scores()
             lane.restore(state.stages, same_input=True)
             return lane
 

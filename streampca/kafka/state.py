@@ -109,7 +109,7 @@ class Checkpoint:
         topic = job.topic("checkpoint")
         state = storage.loads(data, topic, stored.Checkpoint, lambda state: state)
         job.check(state.settings)
-        schema = state.reading
+        schema = state.reading and state.reading.ignoring(job.settings.ignore)
         lane = None
         if schema and state.model and job.shares_a_basis(schema):
             with storage.checking(topic):

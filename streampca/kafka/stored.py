@@ -48,6 +48,7 @@ class SharedLane(Stored):
     """One partition's lane, where the model is the group's."""
 
     names: tuple[str, ...]
+    policy: monitor.Policy
     tracker: monitor.Tracker
     stages: pipeline.Stages
 

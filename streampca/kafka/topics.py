@@ -39,7 +39,13 @@ class Wish(NamedTuple):
 
 def roles(job: Job) -> list[str]:
     """Lists the roles of the topics that bear the job's name."""
-    return ["rejected", "checkpoint", "keys", *(["deltas", "models"] * job.may_share_a_basis)]
+    return [
+        "rejected",
+        "episodes",
+        "checkpoint",
+        "keys",
+        *(["deltas", "models"] * job.may_share_a_basis),
+    ]
 
 
 def written(job: Job) -> list[str]:

@@ -95,6 +95,10 @@ class Batch:
     tombstones: tuple[tuple[int, str], ...] = ()  # each one's place, and the key that it ends
     complete: bool = False  # whether it is known to have no hole
 
+    @classmethod
+    def empty(cls, inputs: Inputs) -> "Batch":
+        return cls(np.empty((0, 0)), (), inputs, None)
+
     def __len__(self) -> int:
         return len(self.rows)
 

@@ -86,6 +86,13 @@ class Blueprint:
                 f"{policy.block_rows:,} rows"
             )
 
+    def check_can_start(self) -> None:
+        """A group that has a model already may be frozen without one."""
+        if self.template.policy.learn == "none" and not (
+            self.template.model.n_samples or self.fleet
+        ):
+            raise SettingError("--learn none needs --model")
+
     def selection(self, schema: Schema | None = None, color: str | None = None) -> Selection:
         """For the start of an input, or to go on with a `schema` that was chosen before."""
         model = self.template.model
@@ -175,8 +182,6 @@ def _new_stream(settings: Settings) -> LocalStream:
         raise SettingError(f"{flag(kernel_only.pop())} needs --gamma")
     else:  # a command's columns usually have mixed units
         pca = StreamingPCA(**arguments | {"standardize": arguments.get("standardize", True)})
-    if settings.learn == "none":
-        raise SettingError("--learn none needs --model")
     return LocalStream(model_of(pca), Policy(**_policy_changes(settings)))
 
 

@@ -20,7 +20,7 @@ MOST_REMEMBERED = 100_000
 TEXTS = {
     "start": "features",
     "join": "features that join",
-    "retire": "features that are retired, as they have no values",
+    "retire": "features that are retired",
     "counter": "counters, which only rise and are learned as rates",
     "gauge": "gauges, which also fall and are learned as they are",
 }

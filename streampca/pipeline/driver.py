@@ -31,6 +31,7 @@ class Driver:
     def __init__(
         self, blueprint: Blueprint, selection: Selection, stats: Stats, kind: type[Lane] = Lane
     ) -> None:
+        blueprint.check_can_start()
         self.blueprint = replace(blueprint, fleet=dict(blueprint.fleet))
         self.selection = selection
         self.stats = stats

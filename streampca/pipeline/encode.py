@@ -1,7 +1,7 @@
 """Outputs and rejects as JSON."""
 
 import base64
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, repeat
 from typing import Any
 
@@ -32,25 +32,33 @@ class Output(msgspec.Struct, omit_defaults=True, gc=False):
     offset: int | None = None
     warming_up: bool = False
     blame: list[str] | None = None
+    episode: str | None = None
     overflow: bool = False
+
+
+def _by_row(values: Mapping[int, Any], count: int) -> list[Any] | None:
+    if not values:
+        return None
+    column: list[Any] = [None] * count
+    for row, value in values.items():
+        column[row] = value
+    return column
 
 
 def _outputs(outputs: Outputs) -> Iterator[Iterable[Output]]:
     """A chunk at a time."""
     result = outputs.scores
-    blame: list[Any] = [None] * len(outputs)
-    for row, features in outputs.blame.items():
-        blame[row] = features
     records = outputs.envelopes
     figures = result.model, result.t2, result.spe, result.anomaly, result.alarm
     optional = [
         outputs.keys.tolist() if outputs.keys else None,
-        None if outputs.times is None else iso(outputs.times),
+        None if outputs.assembled_times is None else iso(outputs.assembled_times),
         outputs.carried.as_json(),
         records.partitions if records else None,
         records.offsets if records else None,
         result.warming_up.tolist(),
-        blame,
+        _by_row(outputs.blame, len(outputs)),
+        _by_row(outputs.episodes, len(outputs)),
     ]
     for span in spans(len(outputs), CHUNK):
         scores = result.scores[span].tolist()

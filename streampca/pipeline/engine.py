@@ -13,6 +13,7 @@ from streampca.core.rows import Array
 from streampca.monitor.tracker import Tracker
 from streampca.pipeline.batch import Batch, Inputs
 from streampca.pipeline.clock import StreamClock
+from streampca.pipeline.events import Event
 from streampca.pipeline.lane import Lane
 from streampca.pipeline.outputs import Outputs, Scored, Sink
 from streampca.pipeline.schema import Schema
@@ -72,16 +73,24 @@ class Engine:
             closed = lane.finish(inputs) if ended else lane.settle(inputs)
             self.changed.update([name] * bool(closed))
             parts += closed
-        return Outputs.of(Batch(np.empty((0, 0)), (), inputs, None), parts)
+        return Outputs.of(Batch.empty(inputs), parts)
 
     def trackers(self) -> list[Tracker]:
         return [lane.stream.tracker for lane in list(self.lanes.values())]
 
     def keep(self, name: str, lane: Lane) -> Lane:
-        lane.stream.tracker.episodes.where = lane.key or self._where
+        self._label(lane, lane.key)
         self.lanes[name] = lane
         self._due = -math.inf
         return lane
+
+    def _label(self, lane: Lane, key: str | None) -> None:
+        lane.key = key
+        lane.owner = key or self._where.replace(" ", "-")
+        lane.stream.tracker.episodes.where = key or self._where
+
+    def ongoing(self) -> list[Event]:
+        return [event for lane in self.lanes.values() for event in lane.ongoing()]
 
     def _feed(self, key: str | None, batch: Batch) -> list[Scored]:
         try:
@@ -93,7 +102,7 @@ class Engine:
         lane = self.lanes[name]
         if key is None or name != OTHERS:
             if key is not None and lane.key is None:
-                lane.key = lane.stream.tracker.episodes.where = _shown(key)
+                self._label(lane, _shown(key))
             return lane.step(batch)
         return [part._replace(key=_shown(key), overflow=True) for part in lane.step(batch)]
 
@@ -204,7 +213,9 @@ class Engine:
         if not lane:
             return []
         self.changed.add(name)
-        return lane.finish(inputs)
+        parts = lane.finish(inputs)
+        lane.stream.tracker.end()
+        return parts + lane.events(inputs)
 
 
 def _shown(key: str) -> str:

@@ -7,7 +7,7 @@ records -> assembler -> rates -> the model's columns -> tracker -> trainer
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import groupby
+from itertools import groupby, starmap
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -18,16 +18,17 @@ from streampca.core.model import Model
 from streampca.core.options import MAX_SKETCHED_SHARE
 from streampca.core.schedule import Phase
 from streampca.core.storage import State
-from streampca.monitor.episodes import Stamps
+from streampca.monitor.episodes import Episode, Stamps
 from streampca.monitor.scores import Scores
 from streampca.monitor.stream import LocalStream
 from streampca.pipeline.batch import Batch, Inputs
 from streampca.pipeline.changes import Change, News
 from streampca.pipeline.columnar import carried_on, pick
 from streampca.pipeline.counters import Rates, Trends
+from streampca.pipeline.events import Event, episode_id
 from streampca.pipeline.outputs import Scored
 from streampca.pipeline.roster import Roster
-from streampca.pipeline.schema import Schema, is_meant
+from streampca.pipeline.schema import Schema, is_meant, is_under
 from streampca.pipeline.screen import NO_FEATURE
 from streampca.pipeline.series import Assembler
 from streampca.pipeline.settings import Settings
@@ -43,6 +44,7 @@ class Lane:
         self.stream: LocalStream = stream  # or, in a subclass, any stream that it can change
         self._news = news
         self.key: str | None = None
+        self.owner = ""  # what the ids of its episodes begin with
         self.seen_at = math.nan  # the stream time of its latest record
         self.counters: frozenset[str] = frozenset()
         self._schema = schema
@@ -85,18 +87,36 @@ class Lane:
     @property
     def patience(self) -> float:
         """The seconds of silence after which `wait` has something to do."""
-        return self._assembler.patience if self._assembler else math.inf
+        patience = self.stream.tracker.patience
+        return min(patience, self._assembler.patience) if self._assembler else patience
 
     @property
     def records_until_patient(self) -> int | None:
-        """How many records are left of a warm-up, in which `patience` is not known."""
-        trainer = self.stream.trainer
-        if self._assembler or not trainer.model.started or trainer.phase is Phase.LIVE:
+        """While `patience` is not known, how many records may go by before it is asked again."""
+        if self._assembler or math.isfinite(self.patience):
             return None
-        return trainer.rows_until_refresh
+        if self.model.started and self.stream.trainer.phase is Phase.WARMING_UP:
+            return self.stream.trainer.rows_until_refresh
+        return max(self.stream.tracker.seen, 1) if self.model.started else None
 
     def wait(self, seconds: float, inputs: Inputs) -> list[Scored]:
-        return self._take(self._assembler.wait(seconds, inputs)) if self._assembler else []
+        parts = self._take(self._assembler.wait(seconds, inputs)) if self._assembler else []
+        self.stream.tracker.wait(seconds)
+        return parts + self.events(inputs)
+
+    def events(self, inputs: Inputs) -> list[Scored]:
+        """What has happened to its episodes other than by a row."""
+        events = self._take_events()
+        return [Scored(Batch.empty(inputs), events=events)] if events else []
+
+    def _take_events(self) -> tuple[Event, ...]:
+        return tuple(starmap(self._event, self.stream.tracker.take_events()))
+
+    def _event(self, event: str, episode: Episode) -> Event:
+        return Event(episode_id(self.owner, episode.start), event, self.key, episode)
+
+    def ongoing(self) -> list[Event]:
+        return [self._event("opened", episode) for episode in self.stream.tracker.episodes.ongoing]
 
     def settle(self, inputs: Inputs) -> list[Scored]:
         """The source has nothing more for now."""
@@ -176,6 +196,14 @@ class Lane:
             changes += self._trends.scan(batch, names, self.counters)
         return sorted(changes, key=lambda change: change.row)
 
+    def drop_ignored(self) -> None:
+        """Retires the features that this run ignores, and an earlier one did not."""
+        schema = self._schema
+        ignored = (n for n in self.features if is_under(n, schema.ignored))
+        if schema.series:
+            ignored = (name for name in self.features if not schema.keeps(name))
+        self.apply([Change(0, name, "retire") for name in ignored])
+
     def _as_set(self, names: tuple[str, ...]) -> Iterator[Change]:
         """The changes that --counter and --gauge ask for."""
         for name in names:
@@ -229,7 +257,10 @@ class Lane:
         )
         by_share = self.key is not None and not isinstance(self.model.options.n_components, int)
         most_scores = min(len(features), MAX_SKETCHED_SHARE) if by_share else 0
-        return Scored(batch, self._score(batch, stamps), self.key, most_scores)
+        first_row = self.stream.tracker.seen
+        scores = self._score(batch, stamps)
+        events = self._take_events()
+        return Scored(batch, scores, self.key, self.owner, first_row, events, most_scores)
 
     def _score(self, batch: Batch, stamps: Stamps) -> Scores | None:
         return self.stream.run(batch.rows, stamps)

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 
 import msgspec
 
+from streampca.core.errors import SettingError
+
 # Why a field is not a feature yet. One that was passed over for any other reason stays so.
 EMPTY = "empty in the first records"
 RARE = "in too few of the first records"
@@ -36,6 +38,13 @@ class Schema(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     every: float | None = None  # seconds between assembled rows; None is each key's own cadence
     bare: str | None = None  # a record's only number, whose features are named by series alone
     wanted: tuple[str, ...] = ()  # the only series that are features, if any are named
+
+    def ignoring(self, names: tuple[str, ...]) -> "Schema":
+        fields = tuple(name for name in self.fields if not is_under(name, names))
+        if self.fields and not fields:
+            raise SettingError("--ignore leaves no feature")
+        ignored = tuple(dict.fromkeys(self.ignored + names))
+        return msgspec.structs.replace(self, fields=fields, ignored=ignored)
 
     def keeps(self, feature: str) -> bool:
         """Whether an assembled column may be a feature."""

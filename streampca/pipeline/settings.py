@@ -141,6 +141,9 @@ class Settings:
     accept_minutes: float | None = _setting(
         "stream", float, "Among timed rows, the minutes that it must also last. Default: 30."
     )
+    episodes: str | None = _setting(
+        "stream", str, "Write each change to an episode to this file, as JSON lines."
+    )
     model: str | None = _setting("stream", str, "A saved model to start from.")
     save: str | None = _setting("stream", str, "Save the model to this file.")
 

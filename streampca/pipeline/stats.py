@@ -14,6 +14,7 @@ from streampca.monitor.episodes import Episode
 from streampca.monitor.scores import Scores, Tally
 from streampca.monitor.tracker import Tracker
 from streampca.monitor.trainer import LocalTrainer
+from streampca.pipeline.board import Board
 from streampca.pipeline.outputs import Outputs
 from streampca.pipeline.reasons import Reasons
 
@@ -46,6 +47,7 @@ class Stats:
         self.note = note
         self.outcomes = {"emitted": 0, "rejected": 0, "skipped": 0}
         self.reasons = Reasons()
+        self.board = Board()
         self.holes = 0
         self.retries = 0
         self.batch_seconds = Histogram()
@@ -67,6 +69,7 @@ class Stats:
         self.outcomes["skipped"] += skipped
         self.holes += holes
         self.reasons.add(outputs.rejects)
+        self.board.post(outputs.events)
         if len(outputs):
             self.trace(outputs.scores)
 

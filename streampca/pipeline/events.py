@@ -1,0 +1,54 @@
+"""A change to an episode, as people and other programs are told of it."""
+
+import math
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from streampca.monitor.episodes import Episode
+from streampca.pipeline.times import iso
+
+
+def episode_id(owner: str, start: int) -> str:
+    """`owner` is a key or a partition, where there are several."""
+    return f"{owner}/{start}" if owner else str(start)
+
+
+def _stamp(seconds: float | None) -> str | None:
+    return None if seconds is None else iso(np.array([seconds]))[0]
+
+
+def _figure(value: float | None) -> float | None:
+    return value if value is not None and math.isfinite(value) else None
+
+
+class Event(NamedTuple):
+    """An episode as it was when it opened, closed or was accepted."""
+
+    id: str
+    event: str
+    key: str | None
+    episode: Episode
+
+    def facts(self) -> dict[str, Any]:
+        episode = self.episode
+        return {
+            "episode": self.id,
+            "event": self.event,
+            "kind": episode.kind,
+            "key": self.key,
+            "row": episode.start,
+            "end_row": episode.end,
+            "place": episode.place or None,
+            "start": _stamp(episode.start_time),
+            "end": None if episode.end is None else _stamp(episode.last_time),
+            "peak": _figure(episode.peak),
+            "features": [
+                {"name": str(name), "value": _figure(value), "expected": _figure(expected)}
+                for name, value, expected in episode.readings
+            ],
+        }
+
+    def as_json(self) -> bytes:
+        return msgspec.json.encode(self.facts())
