@@ -7,6 +7,7 @@ from streampca.core.schedule import Phase
 from streampca.kafka.client import PATIENT_SECONDS, Cluster, RetriableError
 from streampca.kafka.codec import RecordDecoder
 from streampca.kafka.job import Job
+from streampca.kafka.limits import Limits
 from streampca.kafka.state import Checkpoint, Offsets
 from streampca.monitor.scores import Tally
 from streampca.pipeline.announce import announce
@@ -40,7 +41,8 @@ class Sampler:
         self.job = job
         self.cluster = cluster
         self.consumer = cluster.consumer(job.source, job.name)
-        self.decoder = RecordDecoder(job.blueprint.selection(schema), job.properties)
+        sink = Limits.of(cluster, job.sink)  # so that it learns no record that a worker rejects
+        self.decoder = RecordDecoder(job.blueprint.selection(schema), job.properties, sink)
         self.next_look = 0.0
         self.gathering = Gathering(job.clock)
 

@@ -144,7 +144,7 @@ class Backtest:
         return ids
 
     def _labelled_days(self) -> float:
-        """From the first labelled row of any key to the last, but for a wild stamp at either end."""
+        """From the first labelled row to the last, but for a wild stamp at either end."""
         columns = (history.columns() for history in self._keys.values())
         times = np.sort(np.concatenate([[], *(t[~np.isnan(t + labels)] for t, labels in columns)]))
         return float(times[-2] - times[1]) / 86_400 if len(times) > 3 else 0.0

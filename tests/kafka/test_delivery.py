@@ -196,6 +196,7 @@ def test_a_broker_that_refuses_settings(managed, spawn, client):
     app.send(RECORDS[:200])
     assert "deltas is created without segment.bytes=67108864:" in app.drain().stderr
     app.assert_exactly_once()
+    app.send(RECORDS[200:210])  # with nothing to do, it could finish before it has joined
     said = app.drain("-X", "session.timeout.ms=3000", status=1).stderr
     assert "sessiontimeout" in said.lower().replace(" ", "")
     app.name = f"bare-{app.name}"
