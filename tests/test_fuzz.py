@@ -18,10 +18,10 @@ import fastavro
 import numpy as np
 import polars as pl
 import pytest
-from confluent_kafka.schema_registry import Schema
 
 from streampca import Monitor, StreamPCAError
 from streampca.files import sources
+from streampca.kafka import avro
 from streampca.kafka.codec import RecordDecoder
 from streampca.pipeline.batch import Records
 from streampca.pipeline.selection import Selection
@@ -116,8 +116,8 @@ def decode_records(kind, _, dice):
     zeros, nones = [0] * len(values), [None] * len(values)
     records = Records(zeros, list(range(len(values))), zeros, nones, values, nones)
     decoder = RecordDecoder(Selection(settings), {})
-    if registry := decoder._registry:  # it knows the schema, and so never connects
-        registry.readers[1] = registry._compile(Schema(json.dumps(AVRO), "AVRO"))
+    if read := decoder._reader._framed:  # the registry knows the schema, and so never connects
+        read.__self__._readers[prefix] = avro.reader(json.dumps(AVRO), [])
     decoder.settle(records[:3])
     batch = decoder.decode(records)
     assert len(batch) + len(batch.rejects) == len(values)

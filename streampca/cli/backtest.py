@@ -44,7 +44,7 @@ def command(files: tuple[str, ...], label: str | None, as_json: bool, settings: 
 
     jobs.check_files(files)
     sinks.check_outputs(files, [settings.rejects, settings.episodes, settings.save])
-    blueprint = Blueprint.of(replace(settings, ignore=settings.ignore + (label,) * bool(label)))
+    blueprint = Blueprint.of(replace(settings, ignore=(*settings.ignore, *filter(None, [label]))))
     driver = Driver(blueprint, blueprint.selection(), Stats())
     backtest = Backtest(label)
     with (

@@ -232,7 +232,7 @@ class Session:
 
     def _store(self, engines: Engines, flush: bool) -> list[Messages]:
         # An event is committed with the state that has it, so that no replay can give it again.
-        due = flush or engines.is_due or self.outbox.events
+        due = flush or engines.is_due or bool(self.outbox.events)
         due = due or self.outbox.records > MOST_HELD_RECORDS
         if not (due and self._unstored):
             return []

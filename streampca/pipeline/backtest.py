@@ -69,7 +69,7 @@ class _History:
             return times, np.concatenate([np.empty(0), *self.labels])
         labels = np.full(self.count, np.nan)
         when, given = np.hstack(self.record_labels)
-        rows = np.maximum.accumulate(times).searchsorted(when, "right") - 1
+        rows: Array = np.maximum.accumulate(times).searchsorted(np.asarray(when), "right") - 1
         np.fmax.at(labels, rows[rows >= 0], given[rows >= 0])
         return times, labels
 

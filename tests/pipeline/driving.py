@@ -38,6 +38,7 @@ class Run:
         self.driver = Driver(blueprint, blueprint.selection(), Stats())
         self.outputs = []
         self.rejects = []
+        self.events = []
         lines = [json.dumps(record).encode() + b"\n" for record in records]
         edges = pairwise(sorted({0, *cuts, len(lines)}))
         chunks = (b"".join(lines[start:stop]) for start, stop in edges)
@@ -45,6 +46,7 @@ class Run:
 
     def write(self, outputs):
         self.outputs += map(json.loads, encode.json_lines(outputs).splitlines())
+        self.events += outputs.events
         self.rejects += [reject.reason for reject in outputs.rejects]
 
     def column(self, name, key=None):

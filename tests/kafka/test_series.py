@@ -1,0 +1,116 @@
+"""Keys and series whose records lie in any partition: in memory, and on the real broker."""
+
+import json
+import random
+import signal
+from collections import Counter
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+from streampca import StreamingPCA
+from tests.commands import streampca, until
+from tests.kafka.simulation import Group, Input
+from tests.kafka.test_faults import Group as RealGroup
+from tests.kafka.test_faults import faulty
+from tests.kafka.test_schedules import seeds
+from tests.pipeline.driving import Run, interleaved, readings
+
+SERIES = {"key": ("host",), "series": ("tag",), "learn": "all", "n_components": 2}
+FLAGS = "--key", "host", "--series", "tag", "--learn", "all", "-k", 2
+
+
+def one_sensor_a_record(count, hosts="xy", seed=0):
+    """The records of one instant come in any order."""
+    wide = interleaved(*(readings(count, seed + n, host=host) for n, host in enumerate(hosts)))
+    long = [
+        {"ts": row["ts"], "host": row["host"], "tag": tag, "value": row[tag]}
+        for row in wide
+        for tag in "abc"
+    ]
+    random.Random(seed).shuffle(long)
+    return interleaved(long)
+
+
+def assert_is_the_pivot(outputs, records, warmup=100):
+    """Each row came out once, in order, and was scored as the library scores pandas' pivot."""
+    for host, own in pd.DataFrame(records).groupby("host"):
+        pivot = own.pivot(index="ts", columns="tag", values="value")
+        found = [output for output in outputs if output["key"] == host]
+        assert [pd.Timestamp(output["time"]).timestamp() for output in found] == list(pivot.index)
+        expected = StreamingPCA(2, standardize=True).transform_then_learn(pivot.to_numpy())
+        scores = np.array([output["scores"] for output in found])
+        assert_allclose(abs(scores[warmup:]), abs(expected[warmup:]), atol=1e-9)
+
+
+@pytest.mark.parametrize("per_key", [False, True])
+def test_rows_are_the_pivot_whatever_happens(per_key, subtests):
+    for seed in seeds(20):
+        with subtests.test(seed=seed):
+            records = one_sensor_a_record(160, seed=seed)
+            inputs = [Input(json.dumps(r), r["host"] if per_key else None) for r in records]
+            inputs.insert(seed % 2 * 500, Input("<not json>"))
+            group = Group(seed, 1 + seed % 4, per_key=per_key, **SERIES)
+            group.play(inputs)
+            group.run(5, turns=5, flush=True)
+            assert len(group.rejects()) == 1
+            assert_is_the_pivot(group.outputs(), records)
+
+
+def test_keyed_rows_alarm_on_a_topic_as_they_do_in_a_file(subtests):
+    records = interleaved(*(readings(900, n, host=host) for n, host in enumerate("xy")))
+    for record in records[1400:1500:2]:
+        record["a"] += 5
+    expected = Run(records, key=("host",))
+    for seed in seeds(6):
+        with subtests.test(seed=seed):
+            group = Group(seed, 3, key=("host",))
+            group.play([Input(json.dumps(record)) for record in records])
+            group.assert_exactly_once()
+            for host in "xy":
+                own = [output["alarm"] for output in group.outputs() if output["key"] == host]
+                assert own == expected.column("alarm", host).tolist()
+            events = [(event["episode"], event["event"]) for event in group.outputs("app.episodes")]
+            assert sorted(events) == sorted((e.id, e.event) for e in expected.events)
+            assert ("x/700", "closed") in events
+
+
+def test_a_backlog_in_skewed_partitions_is_read_in_time_order(either, tmp_path):
+    """One partition has most of the records, and one has none."""
+    records = one_sensor_a_record(12_000 if "confluent-kafka" in either.flags else 1500)
+    either.create(3)
+    for partition, tags in enumerate(["ab", "c"]):
+        own = [json.dumps(record) for record in records if record["tag"] in tags]
+        either.send(own, partition=partition)
+    said = either.drain(*FLAGS, "--save", tmp_path / "fleet").stderr
+    assert f"{len(records):,} emitted, 0 rejected" in said
+    assert_is_the_pivot(either.outputs(), records)
+    assert {message.key() for message in either.broker.read(either.sink)} == {b"x", b"y"}
+    for place in (tmp_path / "fleet", either.url(either.name)):
+        keys = json.loads(streampca("inspect", place, "--json", *either.flags).stdout)["keys"]
+        assert [facts["n_samples"] for facts in keys] == [len(records) // 6] * 2
+
+
+def test_rows_and_episodes_come_out_once_through_kills(app):
+    records = one_sensor_a_record(1500)
+    for record in records:
+        row = (record["ts"] - records[0]["ts"]) // 60
+        record["value"] += 6 * (record["tag"] == "a" and row >= 600 and row % 200 < 40)
+    parts = [[json.dumps(record) for record in part] for part in np.array_split(records, 5)]
+    app.create(3).send(parts[0])
+    faulty(app, "kill:offsets:1", settings=FLAGS).finish(-signal.SIGKILL)
+    group = RealGroup(app, 0, FLAGS)
+    until(lambda: sum("standing by" in worker.said for worker in group.workers) >= 2, 90)
+    for part, fault in zip(parts[1:], ["kill_the_leader", "leave_and_join"] * 2, strict=True):
+        app.send(part)
+        group.suffer([(fault,)])
+    for worker in group.workers:
+        worker.stop()
+    app.drain(*FLAGS)
+    assert not app.rejects()
+    assert_is_the_pivot(app.outputs(), records)
+    events = [json.loads(message.value()) for message in app.broker.read(f"{app.name}.episodes")]
+    assert set(Counter((event["episode"], event["event"]) for event in events).values()) == {1}
+    assert {"x/600", "y/600"} <= {event["episode"] for event in events}
