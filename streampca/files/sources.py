@@ -14,7 +14,9 @@ from streampca.files.lines import UNPACKERS, Lines, LongLine
 from streampca.pipeline.batch import Batch
 from streampca.pipeline.decode import RAW, Decoder
 from streampca.pipeline.gather import SAMPLE_RECORDS
+from streampca.pipeline.recognise import has_known_shape
 from streampca.pipeline.selection import Selection
+from streampca.pipeline.unwrap import is_line_protocol
 
 SUFFIXES = {".csv": "csv", ".tsv": "tsv", ".parquet": "parquet", ".pq": "parquet", ".npy": "npy"}
 SUFFIXES |= dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl")
@@ -22,6 +24,7 @@ WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 MAGIC = {b"PAR1": "parquet", b"\x93NUM": "npy"}
 JSON_LINE = re.compile(rb'\s*[\[{]|(?=.*":).*\}\s*$')  # a record, or the end of one
 ONE_DOCUMENT = re.compile(rb"\s*(\[\s*[\[{]|[\[{][ \r]*\n\s)")
+HEAD_BYTES = 2**16
 
 Advance = Callable[[float], None]
 
@@ -97,7 +100,10 @@ def _text(
         yield None
     else:
         return
-    if kind == "jsonl" or (kind is None and _holds_json(first)):
+    head = first[:HEAD_BYTES]
+    if kind in ("jsonl", "influx") or (
+        kind is None and (_holds_json(head) or is_line_protocol([head]))
+    ):
         batches = json_lines(chain([first], chunks), selection)
     else:
         from streampca.files import csv
@@ -113,9 +119,14 @@ def _text(
 
 def _holds_json(head: bytes) -> bool:
     """Whether most of the first lines are JSON, as the very first may have been cut."""
-    lines = [line for line in head[: 2**16].split(b"\n", 20)[:20] if line.strip()]
+    lines = [line for line in head.split(b"\n", 20)[:20] if line.strip()]
     records = sum(bool(JSON_LINE.match(line)) for line in lines)
     return 2 * records >= len(lines) or bool(ONE_DOCUMENT.match(head))
+
+
+def _is_record(chunk: bytes) -> bool:
+    """Whether the first line is a whole record of a known shape, as collectd's arrays are."""
+    return has_known_shape(chunk.lstrip().partition(b"\n")[0])
 
 
 def json_lines(chunks: Iterable[bytes | None], selection: Selection) -> Iterator[Batch | None]:
@@ -129,7 +140,7 @@ def json_lines(chunks: Iterable[bytes | None], selection: Selection) -> Iterator
             yield chunk.rejected(line, selection.schema)
             continue
         values = [value if value.strip() else None for value in chunk.split(b"\n")[:-1]]
-        if not line and ONE_DOCUMENT.match(chunk):
+        if not line and ONE_DOCUMENT.match(chunk) and not _is_record(chunk):
             raise DataError("it is one JSON document, not a record on each line: try jq -c '.[]'")
         if not (decoder and selection.names):  # until some record has shown its fields
             decoder = Decoder(selection)

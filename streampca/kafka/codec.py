@@ -11,7 +11,7 @@ from streampca.kafka.client import Messages
 from streampca.kafka.limits import DEFAULT_LIMITS, Limits
 from streampca.kafka.values import NEEDS_REGISTRY, ValueReader, without_schema_header
 from streampca.pipeline import encode
-from streampca.pipeline.batch import Batch, Problems, Records, Reject
+from streampca.pipeline.batch import Batch, Inputs, Problems, Records, Reject
 from streampca.pipeline.decode import Decoder
 from streampca.pipeline.labels import Labels
 from streampca.pipeline.outputs import Outputs
@@ -56,7 +56,10 @@ class RecordDecoder:
         self._decoder.settle(self._plain(records)[0])
 
     def decode(self, records: Records) -> Batch:
-        batch = self._decoder.decode(*self._plain(records)).located(
+        batch = self._decoder.decode(*self._plain(records))
+        if len(batch.inputs.positions) > len(records):
+            records = _by_metric(records, batch.inputs)
+        batch = batch.located(
             record=lambda place: records.values[place] or b"",
             positions=np.fromiter(records.offsets, np.int64, len(records)),
             unit="offset",
@@ -80,6 +83,15 @@ class RecordDecoder:
         if self._reader.lacks_registry(records.values[reject.place], records.headers[reject.place]):
             return reject._replace(reason=f"it is {NEEDS_REGISTRY}")
         return reject
+
+
+def _by_metric(records: Records, inputs: Inputs) -> Records:
+    """A record for each input. One of several in a message has that message's offset and key."""
+    owners = inputs.positions
+    expanded = records[owners.tolist()]
+    for place in np.flatnonzero(np.bincount(owners)[owners] > 1).tolist():
+        expanded.values[place] = inputs.record(place)
+    return expanded
 
 
 def _key_text(key: bytes | None) -> str | None:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from streampca.pipeline.schema import Schema
 from streampca.pipeline.settings import Settings, spelled
+from streampca.pipeline.wrappers import SERIES, WRAPPERS
 
 log = logging.getLogger("streampca")
 
@@ -15,9 +16,13 @@ def brief(names: Sequence[str], most: int = 60) -> str:
 
 def announce(schema: Schema, settings: Settings, standardize: bool, from_kafka: bool) -> None:
     scaling = "standardized" if standardize else "not standardized"
+    if schema.shape:
+        log.info(f"shape: {WRAPPERS[schema.shape].title}")
     if schema.series:
         every = spelled(schema.every) if schema.every else "interval of the records' own cadence"
-        log.info(f"series: {brief(schema.series)}, assembled into a row every {every}")
+        is_implied = schema.shape and schema.series == (SERIES,)
+        series = "each metric's name and other tags" if is_implied else brief(schema.series)
+        log.info(f"series: {series}, assembled into a row every {every}")
         log.info(f"features, {scaling}: {brief(schema.fields)} of each series")
     else:
         log.info(f"{len(schema.fields)} features, {scaling}: {brief(schema.fields)}")
@@ -30,6 +35,8 @@ def announce(schema: Schema, settings: Settings, standardize: bool, from_kafka: 
     if schema.key or settings.per_key:
         log.info(f"key: {brief(schema.key) or 'the message key'}, with a monitor for each")
     announce_passed_over(schema, [schema.time, *schema.key, *schema.series])
+    for hint in schema.hints:
+        log.info(f"hint: {hint}")
 
 
 def announce_passed_over(schema: Schema, told: Iterable[str | None]) -> None:

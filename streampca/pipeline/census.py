@@ -23,6 +23,8 @@ MOST = 0.9
 # Under a name that gives no hint, it takes this many even steps to show a counter or a clock.
 FEWEST_STEPS = 20
 
+ID = "an id"
+
 Clock: TypeAlias = Literal["iso", "timestamp", "s", "ms", "us", "ns"]
 TICKS_A_SECOND: dict[Clock, float] = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 EPOCH_SECONDS = 6.3e8, 4.1e9  # from 1990 to 2100
@@ -117,7 +119,7 @@ class Field:
         if self.in_vector:
             return ""
         if self._is_id():
-            return "an id"
+            return ID
         if self._is_label():
             return "a label"
         if self._counts_rows():

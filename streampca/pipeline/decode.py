@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import chain, islice
 from typing import Any
 
 import msgspec
@@ -13,9 +15,13 @@ from streampca.pipeline import documents
 from streampca.pipeline.batch import Batch, Problems
 from streampca.pipeline.carried import RecordFields
 from streampca.pipeline.census import of_vector
-from streampca.pipeline.screen import screened
+from streampca.pipeline.gather import SAMPLE_RECORDS
+from streampca.pipeline.recognise import recognise
+from streampca.pipeline.screen import NO_FEATURE, screened
 from streampca.pipeline.selection import Selection, unnamed
 from streampca.pipeline.shapes import Shapes
+from streampca.pipeline.unwrap import Unwrapper
+from streampca.pipeline.wrappers import WRAPPERS
 
 RAW = {"float32": "<f4", "float64": "<f8"}
 # Decoded objects are large, so only this many values' worth are alive at once, and stay in cache.
@@ -32,12 +38,14 @@ class Decoder:
         self.selection = selection
         self.raw = RAW.get(selection.settings.format or "")
         self._shapes: Shapes | None = None
+        self._unwrapper: Unwrapper | None = None
         self._lessons = 0
 
     def settle(self, values: Sequence[bytes | None]) -> None:
-        """Chooses the features from the first records."""
+        """Recognises the shape and chooses the features, from the first records."""
         present = [value for value in values if value]
         if not self.raw:
+            present = self._inside(present)
             census = documents.census(present, self.selection.missing_words)
         else:
             lengths = Counter(map(len, present)).most_common(1)
@@ -46,8 +54,35 @@ class Decoder:
         if census:
             self.selection.settle(census, len(present), complete=bool(self.raw))
 
+    def _inside(self, values: list[bytes]) -> list[bytes]:
+        """The first records, out of any wrapping that they turn out to have."""
+        selection = self.selection
+        selection.adopt(recognise(values, selection.schema, selection.settings))
+        if not selection.schema.shape:
+            return values
+        unwrapper = Unwrapper(selection.schema)
+        inner = chain.from_iterable(unwrapper.unwrap([value], {}).values for value in values)
+        return list(islice(filter(None, inner), SAMPLE_RECORDS))
+
     def decode(self, values: Sequence[bytes | None], problems: Problems | None = None) -> Batch:
-        problems = dict(problems or {})
+        """Each metric of a value is an input of its own, whose position is that value's place."""
+        schema = self.selection.schema
+        if not schema.shape:
+            return self._plain(values, dict(problems or {}))
+        self._unwrapper = self._unwrapper or Unwrapper(schema)
+        found = self._unwrapper.unwrap(values, problems or {})
+        batch = self._plain(found.values, found.problems).located(
+            record=lambda place: bytes(found.originals[place] or b""),
+            positions=np.array(found.owners, np.int64),
+        )
+        if not (WRAPPERS[schema.shape].host and schema.series and schema.fields):
+            return batch
+        # A metric that holds only text, or only fields that were left out, is no mistake.
+        rejects = tuple(reject for reject in batch.rejects if reject.reason != NO_FEATURE)
+        skipped = batch.skipped + len(batch.rejects) - len(rejects)
+        return replace(batch, rejects=rejects, skipped=skipped)
+
+    def _plain(self, values: Sequence[bytes | None], problems: Problems) -> Batch:
         rows, fields = (self._vectors if self.raw else self._documents)(values, problems)
         return screened(rows, fields, problems, self.selection, lambda place: values[place] or b"")
 

@@ -1,6 +1,7 @@
 """How the input is read: which field is what. It never changes; a change makes a new one."""
 
 from collections.abc import Iterable
+from typing import Literal
 
 import msgspec
 
@@ -9,6 +10,11 @@ EMPTY = "empty in the first records"
 RARE = "in too few of the first records"
 NEW = "not in the records that chose the features; it joins if it keeps coming"
 WAITING = (EMPTY, RARE, NEW)
+
+# `wrappers` describes each of these.
+Shape = Literal[
+    "telegraf", "influx", "collectd", "connect", "debezium", "connect-debezium", "array"
+]
 
 
 def is_under(name: str, parents: Iterable[str]) -> bool:
@@ -36,6 +42,9 @@ class Schema(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     every: float | None = None  # seconds between assembled rows; None is each key's own cadence
     bare: str | None = None  # a record's only number, whose features are named by series alone
     wanted: tuple[str, ...] = ()  # the only series that are features, if any are named
+    shape: Shape | None = None  # what the records come wrapped in
+    only_series: str | None = None  # of metrics read as wide records; any other prefixes its fields
+    hints: tuple[str, ...] = ()  # flags that the first records seem to call for, as sentences
 
     def keeps(self, feature: str) -> bool:
         """Whether an assembled column may be a feature."""

@@ -10,10 +10,11 @@ import numpy as np
 
 from streampca.core.errors import DataError, SettingError
 from streampca.core.features import listed
-from streampca.pipeline import times
+from streampca.pipeline import hints, times
 from streampca.pipeline.census import MOST, Census, Field, is_no_reading, objections
-from streampca.pipeline.schema import NEW, WAITING, Schema, is_under
+from streampca.pipeline.schema import NEW, RARE, WAITING, Schema, is_under
 from streampca.pipeline.settings import Settings
+from streampca.pipeline.wrappers import WRAPPERS, WRAPPING, Wrapper
 
 log = logging.getLogger("streampca")
 
@@ -59,7 +60,7 @@ class Selection:
         self.missing_numbers = [n for n in numbers if n is not None and not math.isnan(n)]
         self.missing_words = MISSING | {value.lower() for value in given}
         self.may_join = lru_cache(4096)(self._may_join)
-        self._schema = _as_set(settings, schema or Schema(pinned=not holes))
+        self._schema = as_set(settings, schema or Schema(pinned=not holes))
         self._width = width
         self._color = color
 
@@ -71,14 +72,28 @@ class Selection:
     def names(self) -> tuple[str, ...]:
         return self._schema.fields
 
+    @property
+    def _wrapper(self) -> Wrapper:
+        return WRAPPERS[self._schema.shape]
+
+    def adopt(self, shaped: Schema) -> None:
+        """Takes the schema with an input's shape, before the records inside settle it."""
+        self._schema = shaped
+        self.may_join.cache_clear()
+
     def settle(self, census: Census, records: int, complete: bool = True) -> None:
         """Takes the first records of an input. Only the first input's choose the fields.
 
         Unlike a table's header, the first records of a stream are not a `complete` list.
         """
+        if complete:  # a table comes in no wrapping, whatever a saved model's input did
+            self._schema = msgspec.structs.replace(self._schema, shape=None)
         schema = self._schema
         time = self._time_field(census)
         reasons = objections(census)
+        if self._wrapper.host and schema.series:  # each kind of metric has fields of its own
+            reasons = {name: reason for name, reason in reasons.items() if reason != RARE}
+        reasons |= {name: WRAPPING for name in census if self._wrapper.owns(name)}
         roles = {
             "it colours the report": [self._color],
             "the time": [time],
@@ -91,19 +106,38 @@ class Selection:
         reasons |= {name: "ignored" for name in census if is_under(name, schema.ignored)}
         if self._color:  # nor does it join when the model runs on a stream
             schema = msgspec.structs.replace(schema, ignored=(*schema.ignored, self._color))
-        if not schema.fields:
+        is_first = not schema.fields
+        if is_first:
             schema = self._choose(census, reasons, complete)
         other = "not chosen" if schema.pinned else NEW
-        unused = (name for name in census if name not in schema.fields)
+        features = set(schema.fields)
+        unused = [name for name in census if name not in features]
         passed_over = schema.passed_over | {name: reasons.get(name, other) for name in unused}
         self._schema = msgspec.structs.replace(
             schema, time=time, passed_over=passed_over, records=max(schema.records, records)
         )
         self.may_join.cache_clear()
+        given = {"ignored", WRAPPING, *roles}
+        others = [name for name in unused if passed_over[name] not in given]
+        self._advise(census, others, is_first)
+
+    def _advise(self, census: Census, others: list[str], is_first: bool) -> None:
+        """Stops at an ambiguous input, and notes the flags that the `others` seem to call for."""
+        schema = self._schema
+        settings = self.settings
+        is_told = schema.series or schema.only_series or settings.features or settings.per_key
+        if is_first and not (is_told or self._width):
+            hints.check_one_number(census, schema, others)
+        found = [
+            None if schema.key or settings.per_key else hints.key_hint(census, schema, others),
+            None if schema.time or settings.untimed else hints.date_hint(census, others),
+        ]
+        self._schema = msgspec.structs.replace(schema, hints=tuple(filter(None, found)))
 
     def _time_field(self, census: Census) -> str | None:
         """The field that was named, or else the clock that moves most often."""
-        given = self.settings.time
+        wrapper = self._wrapper
+        given = self.settings.time and wrapper.field(self.settings.time)
         pattern = self._schema.time_format
         if self.settings.untimed:
             return None
@@ -118,18 +152,23 @@ class Selection:
             return given
         written = [n for n, f in census.items() if pattern and _reads_as_time(f, pattern, True)]
         clocks = written or [name for name, found in census.items() if found.clock]
-        return max(clocks, key=lambda name: _orderliness(census[name], pattern), default=None)
+        clocks = [name for name in clocks if not wrapper.owns(name)]
+        stamps = [n for n in wrapper.clocks if n in census and _has_times(census[n], pattern)]
+        if stamps:  # a metric's stamp is its time, and an event's gives way to its row's own
+            clocks = [n for n in clocks if not wrapper.host and _advances(census[n], pattern)]
+        return max(clocks or stamps, key=lambda n: _orderliness(census[n], pattern), default=None)
 
     def _choose(self, census: Census, reasons: Mapping[str, str], complete: bool) -> Schema:
         """A named field is a feature whatever it holds. A parent stands for its features."""
         schema = self._schema
-        given = self.settings.features
+        given = tuple(map(self._wrapper.field, self.settings.features))
         series: tuple[str, ...] = ()
         if schema.series:  # a name that is no field's is that of a series
             series = tuple(n for n in given if not any(is_under(field, [n]) for field in census))
             given = tuple(name for name in given if name not in series)
         else:
-            _expand(self.settings.ignore, census, "--ignore", complete)
+            ignored = list(map(self._wrapper.field, self.settings.ignore))
+            _expand(ignored, census, "--ignore", complete)
         wanted = _expand(given, census, "--features", complete)
         if wanted and census.keys().isdisjoint(wanted):
             raise _absent("--features", wanted[0], census)
@@ -144,7 +183,7 @@ class Selection:
             return msgspec.structs.replace(schema, fields=names)
         if not self.holes:
             raise SettingError("--gamma cannot go with series, whose rows may have holes")
-        bare = schema.bare or (names[0] if len(names) == 1 else None)
+        bare = schema.bare or (names[0] if len(names) == 1 and not self._wrapper.host else None)
         return msgspec.structs.replace(
             schema, fields=names, bare=bare, wanted=series or schema.wanted, pinned=bool(given)
         )
@@ -152,7 +191,8 @@ class Selection:
     def _may_join(self, name: str) -> bool:
         """Whether a carried field, or something within it, may yet become a feature."""
         schema = self._schema
-        if name in schema.fields or is_under(name, [*schema.ignored, *schema.key, *schema.series]):
+        barred = [*schema.ignored, *schema.key, *schema.series, *self._wrapper.own]
+        if name in schema.fields or is_under(name, barred):
             return False
         known = [why for field, why in schema.passed_over.items() if is_under(field, [name])]
         return (not known or any(why in WAITING for why in known)) and not is_no_reading(name)
@@ -168,24 +208,25 @@ class Selection:
         return DataError("no numeric field was found" + (f" ({reasons})" if reasons else ""))
 
 
-def _as_set(settings: Settings, schema: Schema) -> Schema:
-    """A flag that is given replaces what was saved."""
+def as_set(settings: Settings, schema: Schema) -> Schema:
+    """A flag that is given replaces what was saved, and what the shape implies."""
+    wrapper = WRAPPERS[schema.shape]
     return msgspec.structs.replace(
         schema,
         pinned=schema.pinned or (bool(settings.features) and not schema.series),
-        ignored=tuple(dict.fromkeys(schema.ignored + settings.ignore)),
+        ignored=tuple(dict.fromkeys([*schema.ignored, *map(wrapper.field, settings.ignore)])),
         time_format=settings.time_format or schema.time_format,
-        key=settings.key or schema.key,
-        series=settings.series or schema.series,
+        key=tuple(map(wrapper.label, settings.key)) or schema.key,
+        series=tuple(map(wrapper.label, settings.series)) or schema.series,
         every=settings.every or schema.every,
     )
 
 
-def _seconds(field: Field, pattern: str | None) -> np.ndarray:
+def _seconds(field: Field, pattern: str | None, most: int | None = 200) -> np.ndarray:
     """A field's first values as times, which is enough to judge it by."""
     if not field.is_numeric:
-        return times.seconds_of(list(field.others.values())[:200], pattern)
-    numbers = field.numbers[:200].tolist()
+        return times.seconds_of(list(field.others.values())[:most], pattern)
+    numbers = field.numbers[:most].tolist()
     return times.seconds_of([f"{n:.0f}" for n in numbers] if pattern else numbers, pattern)
 
 
@@ -194,6 +235,20 @@ def _reads_as_time(field: Field, pattern: str | None, as_text: bool = False) -> 
     if as_text and (field.is_numeric or not len(seconds)):
         return False
     return bool(np.count_nonzero(~np.isnan(seconds)) >= MOST * len(seconds))
+
+
+def _has_times(field: Field, pattern: str | None) -> bool:
+    return bool(len(field.numbers) or field.others) and _reads_as_time(field, pattern)
+
+
+def _advances(field: Field, pattern: str | None) -> bool:
+    """Whether later records have later times, unlike the date on which a row was created."""
+    seconds = _seconds(field, pattern, None)
+    seconds = seconds[~np.isnan(seconds)]
+    if len(seconds) < 4:
+        return True
+    earlier, later = np.array_split(seconds, 2)
+    return bool(np.median(later) > np.quantile(earlier, MOST))
 
 
 def _orderliness(field: Field, pattern: str | None) -> int:

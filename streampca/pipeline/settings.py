@@ -7,7 +7,7 @@ from typing import Any
 from streampca.core import options
 from streampca.monitor import policy
 
-FORMATS = ("csv", "tsv", "jsonl", "parquet", "npy", "float32", "float64")
+FORMATS = ("csv", "tsv", "jsonl", "parquet", "npy", "influx", "float32", "float64")
 OUTPUT_FORMATS = FORMATS[:5]
 SECONDS = {"ms": 1e-3, "": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400}
 

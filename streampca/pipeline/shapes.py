@@ -104,8 +104,7 @@ class _Object:
             inner.extract([item or inner.absent for item in items], rows, others)
         for (path, nests), items in zip(self.carried.values(), later, strict=False):
             if nests:
-                for item in items:
-                    check_depth(item, path.count(".") + 1)
+                check_depth(items, path.count("."))
             others[path] = items
 
 

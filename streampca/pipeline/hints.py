@@ -1,0 +1,177 @@
+"""Signs in the first records that the input should be read with a flag that was not given."""
+
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from itertools import islice, product
+
+import numpy as np
+
+from streampca.core.errors import SettingError
+from streampca.core.rows import Array, too_large
+from streampca.pipeline import times
+from streampca.pipeline.census import ID, MOST, Census, Field
+from streampca.pipeline.labels import Labels
+from streampca.pipeline.schema import Schema
+
+# Fewer records show too little of how their values are spread.
+FEWEST_RECORDS = 20
+MOST_FIELDS = 30  # of each kind that are looked at
+# Among so few records, such a name is enough to show what a lone number is.
+SERIES_NAME = re.compile(r"(.*\.)?(tag|metric|sensor|series|signal|channel)(_?(name|id))?", re.I)
+DATE = re.compile(r"\d\d?([-/.])\d\d?\1(\d{4}|\d\d)(?!\d)")
+HOURS = "", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p"
+
+
+def check_one_number(census: Census, schema: Schema, others: Sequence[str]) -> None:
+    """Refuses one number beside a field that repeats. `others` are the fields with no role."""
+    features = [census[name] for name in schema.fields if name in census]
+    if len(features) > 1:  # a constant, such as a quality code, is no second reading
+        features = [found for found in features if not _is_constant(found)]
+    if len(features) != 1:
+        return
+    (number,) = features
+    keys = _groups(census, schema.key, number.places)
+    found = {
+        name: _explained(number.numbers, keys, _groups(census, [name], number.places))
+        for name in _labelling(census, others)
+        if _repeats(census[name]) or _is_named_as_series(census[name])
+    }
+    # With a key, only a field by which one key's readings differ leaves any doubt.
+    names = sorted(
+        (name for name in found if found[name] > 0.5 or not schema.key),
+        key=lambda name: (not SERIES_NAME.fullmatch(name), -found[name]),
+    )
+    if not names:
+        return
+    best = names[0]
+    series = _groups(census, [best], number.places)
+    hosts = [
+        name
+        for name in names[1:]
+        if _explained(number.numbers, series, _groups(census, [best, name], number.places)) > 0.5
+        or _parts_times(census, schema, [best], name)
+    ][:1]
+    as_key = f" --key {shlex.quote(hosts[0])}" if hosts and not schema.key else ""
+    keyed = shlex.quote(",".join([*schema.key, *hosts, best]))
+    raise SettingError(
+        f"each record has one number, {number.name!r}, beside {best!r}, which may say what it "
+        f"measures. Give --series {shlex.quote(best)}{as_key} to join the measurements into rows, "
+        f"--key {keyed} to watch each by itself, or --features {shlex.quote(number.name)} if it "
+        "is one plain column"
+    )
+
+
+def key_hint(census: Census, schema: Schema, others: Sequence[str]) -> str | None:
+    """Names a field whose values take turns, and by which the readings differ or times repeat."""
+    features = [census[name] for name in schema.fields[:MOST_FIELDS] if name in census]
+    features = [each for each in features if len(each.places)]
+    records = np.arange(max((each.places[-1] + 1 for each in features), default=0))
+    series = _groups(census, schema.series, records)
+    found = {}
+    for name in _labelling(census, others):
+        values = list(_values(census[name]).values())
+        turns = np.count_nonzero(np.diff(Labels.of(values).codes))
+        if len(values) < FEWEST_RECORDS or not _repeats(census[name]):
+            continue
+        groups = _groups(census, [name], records)
+        shares = (_explained(f.numbers, series[f.places], groups[f.places]) for f in features)
+        differs = 4 * turns >= len(values) and max(shares, default=0) > 0.5
+        parts_times = _parts_times(census, schema, schema.series, name)
+        if differs or parts_times:
+            found[name] = parts_times, len(set(values))
+    if not found:
+        return None
+    best = max(found, key=found.__getitem__)
+    return (
+        f"the records seem to come from {found[best][1]:,} sources, told apart by {best}: "
+        f"--key {shlex.quote(best)} gives each a monitor of its own"
+    )
+
+
+def date_hint(census: Census, others: Sequence[str]) -> str | None:
+    """Names a field of dates that start with the day or the month, and the patterns that fit."""
+    for name in others:
+        texts = [str(value).strip() for value in islice(census[name].others.values(), 200)]
+        date = DATE.match(texts[len(texts) // 2]) if texts else None
+        if not date:
+            continue
+        year = "%Y" if len(date[2]) == 4 else "%y"
+        patterns = [
+            date[1].join([*order, year]) + hours
+            for order, hours in product([("%d", "%m"), ("%m", "%d")], HOURS)
+        ]
+        unread = {p: np.isnan(times.seconds_of(texts, p)).mean() for p in patterns}
+        least = min(unread.values())
+        fitting = [f"--time-format '{p}'" for p in patterns if unread[p] == least <= 1 - MOST]
+        if fitting:
+            why = "could be read two ways" if len(fitting) > 1 else "are not in ISO 8601"
+            return f"the dates in {name} {why}, so they are not used: give {' or '.join(fitting)}"
+    return None
+
+
+def _labelling(census: Census, names: Sequence[str]) -> Iterator[str]:
+    """The fields that hold text or ids."""
+
+    def labels(found: Field) -> bool:
+        first = next(iter(found.others.values()), None)
+        is_text = not found.is_numeric and isinstance(first, str) and not DATE.match(first)
+        return found.objection == ID or (is_text and not found.clock)
+
+    return islice((name for name in names if labels(census[name])), MOST_FIELDS)
+
+
+def _values(found: Field) -> dict[int, str]:
+    """A field's values as text, by record, in order."""
+    values = dict[int, object](zip(found.places.tolist(), found.numbers.tolist(), strict=True))
+    values |= found.others
+    return {place: str(values[place]) for place in sorted(values)}
+
+
+def _repeats(found: Field) -> bool:
+    values = _values(found).values()
+    return 2 <= len(set(values)) <= len(values) / 2
+
+
+def _is_named_as_series(found: Field) -> bool:
+    """A slow source's first records may hold each series only once, or just the first."""
+    values = _values(found).values()
+    is_open = len(set(values)) > 1 or len(values) == 1
+    return is_open and bool(SERIES_NAME.fullmatch(found.name))
+
+
+def _is_constant(found: Field) -> bool:
+    return len(found.numbers) >= FEWEST_RECORDS and found.numbers.min() == found.numbers.max()
+
+
+def _groups(census: Census, names: Sequence[str], places: Array) -> Array:
+    """For each of these records, a code for its values in these fields."""
+    columns = [map(_values(census[name]).get, places.tolist()) for name in names if name in census]
+    return Labels.of(list(zip([0] * len(places), *columns, strict=True))).codes
+
+
+def _explained(numbers: Array, known: Array, added: Array) -> float:
+    """The share of the variance within the `known` groups that the `added` ones account for."""
+    if len(numbers) < FEWEST_RECORDS or too_large(numbers).any():
+        return 0.0
+    before = _variance_within(numbers, known)
+    after = _variance_within(numbers, known * (added.max() + 1) + added)
+    return 1 - after / before if after < before and before > 1e-20 * (numbers**2).mean() else 0.0
+
+
+def _variance_within(numbers: Array, groups: Array) -> float:
+    _, codes, counts = np.unique(groups, return_inverse=True, return_counts=True)
+    residuals = numbers - (np.bincount(codes, numbers) / counts)[codes]
+    freedom = len(numbers) - len(counts)
+    return float(residuals @ residuals) / freedom if freedom else np.inf
+
+
+def _parts_times(census: Census, schema: Schema, known: Sequence[str], name: str) -> bool:
+    """Whether times repeat among records with the same `known` fields, until `name` parts them."""
+    if schema.time is None or schema.time not in census:
+        return False
+    places = np.array(list(_values(census[name])))
+    before, after = (
+        _groups(census, [schema.time, *known, *more], places).max() + 1 for more in ([], [name])
+    )
+    return bool(1.5 * before <= after >= MOST * len(places))
