@@ -156,12 +156,16 @@ def outputs(topic: str, partitions: int, outputs: Outputs, sink: Limits) -> Mess
         return Messages(topic, values, keys, [None] * count, stamps, [-bool(key) for key in keys])
     records = without_schema_header(records)
     timestamps = sink.timestamps(records.timestamps)
+    keys = records.keys
+    if outputs.keys and None in keys:  # so that a key's outputs stay in order
+        pairs = zip(keys, outputs.keys.tolist(), strict=True)
+        keys = [name.encode() if key is None and name else key for key, name in pairs]
     # A record with no key follows its source partition, which keeps those in order too.
-    places = [-1] * len(values)
-    if None in records.keys:
-        pairs = zip(records.keys, records.partitions, strict=True)
-        places = [p % partitions if key is None else -1 for key, p in pairs]
-    return Messages(topic, values, records.keys, records.headers, timestamps, places)
+    places = [-1] * count
+    if None in keys:
+        sources = zip(keys, records.partitions, strict=True)
+        places = [p % partitions if key is None else -1 for key, p in sources]
+    return Messages(topic, values, keys, records.headers, timestamps, places)
 
 
 def events(topic: str, changes: Sequence[Event]) -> Messages:

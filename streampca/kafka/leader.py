@@ -69,8 +69,8 @@ class Leader:
                 self.sampler.close()
                 self.sampler = None
             return self._publish() if changed else []
-        if not checkpoint.lane:
-            return []
+        if not checkpoint.lane:  # all that it holds is the settings, which a restart may change
+            return [] if self.saved else self._publish()
         self.deltas = self.deltas or follow_deltas(self.job, self.cluster, checkpoint)
         self._delete_behind()
         urgent = False

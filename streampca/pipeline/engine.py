@@ -24,6 +24,9 @@ log = logging.getLogger("streampca")
 # The lane of an input without keys. In a fleet, of records without one, and of keys past the limit.
 OTHERS = "others"
 MAX_KEY_LENGTH = 1000
+# Until a lane knows its patience, a silence is this many of the usual steps among its next rows.
+LONG_STEPS = 5
+CADENCE_ROWS = 1000
 MAX_FLEET_BYTES = 2**32
 MAX_PARTITION_BYTES = 2**29
 
@@ -163,7 +166,8 @@ class Engine:
             return self._feed(key, batch.take(rows)) if len(rows) else []
         name = lane_name(key)
         reached = now[rows]
-        seen_at = np.fmax(reached, batch.times[rows])
+        times = batch.times[rows]
+        seen_at = np.fmax(reached, times)
         parts = []
         start = 0
         while start < len(rows):
@@ -171,7 +175,7 @@ class Engine:
             stop = len(rows)
             if stop - start > 1:
                 silences = reached[start + 1 :] - seen_at[start:-1]
-                stop = start + self._unbroken(self.lanes.get(name), silences)
+                stop = start + self._unbroken(self.lanes.get(name), silences, times[start:])
             parts += self._feed(key, batch.take(rows[start:stop]))
             if lane := self.lanes.get(name):
                 lane.seen_at = seen_at.item(stop - 1)
@@ -179,12 +183,15 @@ class Engine:
             start = stop
         return parts
 
-    def _unbroken(self, lane: Lane | None, silences: Array) -> int:
-        """How many rows go by before one that ends a silence which the lane must hear of."""
-        patience = min(lane.patience, self._settings.key_ttl) if lane else self._settings.key_ttl
-        long = np.flatnonzero(silences > patience)
-        count = int(long[0]) + 1 if len(long) else len(silences) + 1
-        return min(count, (lane and lane.records_until_patient) or count)
+    def _unbroken(self, lane: Lane | None, silences: Array, times: Array) -> int:
+        """How many rows go by before one that ends a silence which the lane may have to hear of."""
+        patience = lane.patience if lane else math.inf
+        if patience == math.inf:  # it may be known by then
+            steps = np.diff(times[:CADENCE_ROWS])
+            steps = steps[steps > 0]
+            patience = LONG_STEPS * float(np.median(steps)) if len(steps) else patience
+        long = np.flatnonzero(silences > min(patience, self._settings.key_ttl))
+        return int(long[0]) + 1 if len(long) else len(times)
 
     def _due_time(self, lane: Lane) -> float:
         """NaN, which nothing is later than, for a lane that has had no timed record."""
@@ -194,10 +201,16 @@ class Engine:
         lane = self.lanes.get(name)
         if not (lane and now > self._due_time(lane) > -math.inf):
             return []
-        if now - lane.seen_at > self._settings.key_ttl:
+        # When the whole input stops, no one key is to blame, and each needs time to come back.
+        silence = now - lane.seen_at
+        witnessed = silence - self.clock.longest_step(lane.seen_at, now)
+        silence = min(silence, 2 * witnessed)
+        if silence > self._settings.key_ttl:
             return self._drop(name, inputs)
+        if silence <= lane.patience:
+            return []
         self.changed.add(name)
-        return lane.wait(now - lane.seen_at, inputs)
+        return lane.wait(silence, inputs)
 
     def _wait_for_all(self, inputs: Inputs) -> list[Scored]:
         parts = []

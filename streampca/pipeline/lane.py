@@ -16,7 +16,6 @@ from streampca.core.errors import SettingError
 from streampca.core.features import Features
 from streampca.core.model import Model
 from streampca.core.options import MAX_SKETCHED_SHARE
-from streampca.core.schedule import Phase
 from streampca.core.storage import State
 from streampca.monitor.episodes import Episode, Stamps
 from streampca.monitor.scores import Scores
@@ -89,15 +88,6 @@ class Lane:
         """The seconds of silence after which `wait` has something to do."""
         patience = self.stream.tracker.patience
         return min(patience, self._assembler.patience) if self._assembler else patience
-
-    @property
-    def records_until_patient(self) -> int | None:
-        """While `patience` is not known, how many records may go by before it is asked again."""
-        if self._assembler or math.isfinite(self.patience):
-            return None
-        if self.model.started and self.stream.trainer.phase is Phase.WARMING_UP:
-            return self.stream.trainer.rows_until_refresh
-        return max(self.stream.tracker.seen, 1) if self.model.started else None
 
     def wait(self, seconds: float, inputs: Inputs) -> list[Scored]:
         parts = self._take(self._assembler.wait(seconds, inputs)) if self._assembler else []

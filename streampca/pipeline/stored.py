@@ -28,6 +28,7 @@ class Roster(Stored):
 class Clock(Stored):
     key: str | None
     run: Count
+    steps: Annotated[Array, Shape(None, None)]
     times: Annotated[Array, Shape(None, holes=True)]
 
 

@@ -21,14 +21,13 @@ def go_on(group, rows, **changes):
     for worker in list(group.workers):
         worker.stop()
     group.settings = replace(group.settings, **changes)
-    before = len(group.outputs())
     group.join()
     for part in np.array_split(rows, len(rows) // 500):
         group.send([Input(record(row), "key") for row in part])
         group.run(1.2, turns=4)
     group.drain()
     group.assert_exactly_once()
-    return group.outputs()[before:]
+    return group.outputs()[-len(rows) :]
 
 
 @MODES
@@ -58,7 +57,7 @@ def test_a_group_is_frozen_and_thawed(per_key):
 
 @MODES
 def test_more_fields_may_be_ignored_and_not_fewer(per_key, tmp_path):
-    group = Group(0, 1, per_key=per_key, learn="all", ignore=("f3",))
+    group = Group(0, 1, per_key=per_key, learn="all", n_components=2, ignore=("f3",))
     go_on(group, ROWS[:2000])
     outputs = go_on(group, ROWS[2000:4000], ignore=("f3", "f1"))
     assert set(outputs[-1]["fields"]) == {"f1", "f3"}

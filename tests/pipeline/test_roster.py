@@ -16,7 +16,7 @@ def with_late_sensor(count=6000, start=3000, seed=0):
     records = readings(count, seed)
     noise = np.random.default_rng(seed + 9).normal(size=count)
     for record, value in zip(records[start:], noise, strict=False):
-        record["d"] = 50 + 5 * record["c"] + value
+        record["d"] = 50 + record["c"] + value
     return records
 
 
