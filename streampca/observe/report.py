@@ -51,8 +51,9 @@ class Report:
         self.points += np.column_stack([result.anomaly[picked], result.scores[picked, :3]]).tolist()
         self.blamed.update(names[0] for names in outputs.blame.values() if names)
         self.seen, self.alarms = self.seen + len(outputs), self.alarms + int(result.alarm.sum())
-        if outputs.rows and self.color in outputs.rows.names:
-            self.colors += outputs.rows.rows[picked, outputs.rows.names.index(self.color)].tolist()
+        batch = outputs.parts[0].batch
+        if self.color in batch.names:
+            self.colors += batch.rows[picked, batch.names.index(self.color)].tolist()
         elif self.color:
             self.colors += outputs.carried.take(picked).column(self.color)
 

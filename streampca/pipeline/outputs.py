@@ -48,7 +48,7 @@ class Outputs:
     overflow: Array | None = None
     widths: Array | None = None  # each row's number of scores, where their models differ
     most_scores: int = 0  # that a row of any key is likely to have
-    rows: Batch | None = None  # what was scored, if it was all on one model
+    parts: tuple[Scored, ...] = ()  # the same rows by key, with their readings
 
     def __len__(self) -> int:
         return len(self.scores.alarm)
@@ -112,7 +112,7 @@ def _in_order(empty: Outputs, scored: list[tuple[Scored, Scores]]) -> Outputs:
         overflow=np.array(overflow)[owners] if any(overflow) else None,
         widths=np.array(widths)[owners] if min(widths) < max(widths) else None,
         most_scores=max(*widths, *(part.most_scores for part in parts)),
-        rows=parts[0].batch if len(parts) == 1 else None,
+        parts=tuple(parts),
     )
 
 

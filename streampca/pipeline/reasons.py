@@ -23,10 +23,14 @@ class Reasons:
         for reason, count in Counter(reject.reason[:300] for reject in rejects).items():
             kind = PARTICULARS.sub("", reason)
             if kind in self._counts or len(self._counts) < MAX_KINDS:
-                self._counts[kind] += count
                 self._examples.setdefault(kind, reason)
+                self._counts[kind] += count
+
+    def commonest(self, most: int = SHOWN_KINDS) -> list[tuple[str, int]]:
+        """The first reason of each of the commonest kinds, with its count. Any thread may ask."""
+        counts = Counter(dict.copy(self._counts))
+        return [(self._examples[kind], count) for kind, count in counts.most_common(most)]
 
     def __str__(self) -> str:
-        commonest = self._counts.most_common(SHOWN_KINDS)
-        listed = "; ".join(f"{self._examples[kind]} ({count:,})" for kind, count in commonest)
+        listed = "; ".join(f"{reason} ({count:,})" for reason, count in self.commonest())
         return f"the commonest reasons: {listed}"
