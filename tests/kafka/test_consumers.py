@@ -11,6 +11,7 @@ from sklearn.datasets import load_digits
 
 from tests.commands import ROOT, json_lines
 from tests.oracle import correlated
+from tests.telemetry import as_line, as_lines, chunks, telegraf
 
 
 def program(name, *arguments):
@@ -50,6 +51,24 @@ def test_device_monitor(app, tmp_path):
         "small": True,
         "large": False,
     }
+
+
+def test_telegraf_monitor(app):
+    lines = list(map(as_line, telegraf(hosts=("web1", "web2"))))
+    lines.insert(1001, "mem,host=web1 used_percent=")
+    messages = list(map(as_lines, chunks(lines, 5)))
+    app.create(1)
+    for half in (messages[:300], messages[300:]):  # the second run has the shape from the first
+        app.send(half)
+        urls = app.url(app.source), app.url(app.sink)
+        program("telegraf_monitor", *urls, "--name", app.name, "--until-end")
+    outputs = app.outputs()
+    first, second = ([o for o in outputs if o["key"] == host] for host in ("web1", "web2"))
+    assert len({output["time"] for output in first}) == len(first) == len(second) == 600
+    assert {output["blame"][0] for output in first[500:]} == {"mem.used_percent"}
+    assert np.mean([output["alarm"] for output in first[:500] + second]) < 0.04
+    ((headers, reject),) = app.rejects()
+    assert (headers["streampca.offset"], reject.value().decode()) == (b"200", lines[1001])
 
 
 def test_embedding_reducer_and_reconstruct(app, tmp_path):
