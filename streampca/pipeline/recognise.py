@@ -108,7 +108,9 @@ def _with_series(values: Sequence[bytes], schema: Schema, settings: Settings) ->
     if not (schema.key or any(head.key != (None,) for head in heads)):
         key = ()
     repeats = max(Counter(head.key for head in heads).values())
-    if schema.series or settings.every or not only or repeats < FEWEST_REPEATS:
+    # With no key, a wide row must be a whole record, as the warm-up of a shared basis counts them.
+    is_wide = only and repeats >= FEWEST_REPEATS and (key or len(heads) <= len(values))
+    if schema.series or settings.every or not is_wide:
         return replace(schema, key=key, series=schema.series or (SERIES,), only_series=None)
     if schema.shape == "collectd" and len({head.key for head in heads}) == 1:
         key = schema.key  # it is then just an array that holds one object
