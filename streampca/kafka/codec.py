@@ -1,6 +1,6 @@
 """Kafka records to batches, and outputs and rejects to Kafka messages."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,8 +12,9 @@ from streampca.kafka.client import Messages
 from streampca.kafka.limits import DEFAULT_LIMITS, Limits
 from streampca.kafka.values import NEEDS_REGISTRY, ValueReader, without_schema_header
 from streampca.pipeline import encode
-from streampca.pipeline.batch import Batch, Problems, Records, Reject
+from streampca.pipeline.batch import Batch, Inputs, Problems, Records, Reject
 from streampca.pipeline.decode import Decoder
+from streampca.pipeline.events import Event
 from streampca.pipeline.labels import Labels
 from streampca.pipeline.outputs import Outputs
 from streampca.pipeline.selection import Selection
@@ -57,7 +58,10 @@ class RecordDecoder:
         self._decoder.settle(self._plain(records)[0])
 
     def decode(self, records: Records) -> Batch:
-        batch = self._decoder.decode(*self._plain(records)).located(
+        batch = self._decoder.decode(*self._plain(records))
+        if len(batch.inputs.positions) > len(records):
+            records = _by_metric(records, batch.inputs)
+        batch = batch.located(
             record=lambda place: records.values[place] or b"",
             positions=np.fromiter(records.offsets, np.int64, len(records)),
             unit="offset",
@@ -90,6 +94,15 @@ class RecordDecoder:
         if self._reader.lacks_registry(records.values[reject.place], records.headers[reject.place]):
             return reject._replace(reason=f"it is {NEEDS_REGISTRY}")
         return reject
+
+
+def _by_metric(records: Records, inputs: Inputs) -> Records:
+    """A record for each input. One of several in a message has that message's offset and key."""
+    owners = inputs.positions
+    expanded = records[owners.tolist()]
+    for place in np.flatnonzero(np.bincount(owners)[owners] > 1).tolist():
+        expanded.values[place] = inputs.record(place)
+    return expanded
 
 
 def _key_text(key: bytes | None) -> str | None:
@@ -137,18 +150,30 @@ def outputs(topic: str, partitions: int, outputs: Outputs, sink: Limits) -> Mess
         names = outputs.keys.tolist() if outputs.keys else [None] * count
         keys = [name.encode() if name else b"" if sink.needs_key else None for name in names]
         stamps = [0] * count
-        if outputs.times is not None:
-            stamps = sink.timestamps((1000 * outputs.times).astype(np.int64).tolist())
+        if outputs.assembled_times is not None:
+            stamps = sink.timestamps((1000 * outputs.assembled_times).astype(np.int64).tolist())
         # Rows with no key go to one partition, which keeps their order.
         return Messages(topic, values, keys, [None] * count, stamps, [-bool(key) for key in keys])
     records = without_schema_header(records)
     timestamps = sink.timestamps(records.timestamps)
+    keys = records.keys
+    if outputs.keys and None in keys:  # so that a key's outputs stay in order
+        pairs = zip(keys, outputs.keys.tolist(), strict=True)
+        keys = [name.encode() if key is None and name else key for key, name in pairs]
     # A record with no key follows its source partition, which keeps those in order too.
-    places = [-1] * len(values)
-    if None in records.keys:
-        pairs = zip(records.keys, records.partitions, strict=True)
-        places = [p % partitions if key is None else -1 for key, p in pairs]
-    return Messages(topic, values, records.keys, records.headers, timestamps, places)
+    places = [-1] * count
+    if None in keys:
+        sources = zip(keys, records.partitions, strict=True)
+        places = [p % partitions if key is None else -1 for key, p in sources]
+    return Messages(topic, values, keys, records.headers, timestamps, places)
+
+
+def events(topic: str, changes: Sequence[Event]) -> Messages:
+    """Keyed by episode, in one partition."""
+    count = len(changes)
+    values = [event.as_json() for event in changes]
+    keys = [event.id.encode() for event in changes]
+    return Messages(topic, values, keys, [None] * count, [0] * count, [0] * count)
 
 
 def rejected(topic: str, source: str, outputs: Outputs, limits: Limits) -> Messages:

@@ -47,6 +47,8 @@ class Leader:
         self.cluster = cluster
         self.checkpoint = checkpoint
         self.solves = solves
+        if checkpoint.lane:  # the first turn publishes the result
+            checkpoint.lane.drop_ignored()
         self.sampler: Sampler | None = None
         if checkpoint.phase is Phase.WARMING_UP:
             self.sampler = Sampler(job, cluster, checkpoint.schema)
@@ -67,8 +69,8 @@ class Leader:
                 self.sampler.close()
                 self.sampler = None
             return self._publish() if changed else []
-        if not checkpoint.lane:
-            return []
+        if not checkpoint.lane:  # all that it holds is the settings, which a restart may change
+            return [] if self.saved else self._publish()
         self.deltas = self.deltas or follow_deltas(self.job, self.cluster, checkpoint)
         self._delete_behind()
         urgent = False

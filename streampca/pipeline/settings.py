@@ -7,7 +7,7 @@ from typing import Any
 from streampca.core import options
 from streampca.monitor import policy
 
-FORMATS = ("csv", "tsv", "jsonl", "parquet", "npy", "float32", "float64")
+FORMATS = ("csv", "tsv", "jsonl", "parquet", "npy", "influx", "float32", "float64")
 OUTPUT_FORMATS = FORMATS[:5]
 SECONDS = {"ms": 1e-3, "": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400}
 
@@ -140,6 +140,9 @@ class Settings:
     )
     accept_minutes: float | None = _setting(
         "stream", float, "Among timed rows, the minutes that it must also last. Default: 30."
+    )
+    episodes: str | None = _setting(
+        "stream", str, "Write each change to an episode to this file, as JSON lines."
     )
     model: str | None = _setting("stream", str, "A saved model to start from.")
     save: str | None = _setting("stream", str, "Save the model to this file.")
