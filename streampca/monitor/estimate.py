@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 EM_STEPS = 15
 # A late column is scored once it has this many rows, or five for each column if that is more.
 ROWS_TO_JOIN = 100
+# The autocorrelation that a late column is taken to have, however little the others do.
+LEAST_MEMORY = 0.5
 
 
 def observed(summary: Summary) -> Array:
@@ -136,7 +138,9 @@ class Estimator:
             slopes = solved(joint[np.ix_(old, old)], joint[np.ix_(old, late)])
             noise = joint[np.ix_(late, late)] - joint[np.ix_(late, old)] @ slopes
             # The regression is young, and errs more on new rows than on its own.
-            noise *= doubt(since.weight, memory) / (1 - len(late) / since.weight) ** 2
+            noise *= (
+                doubt(since.weight, max(memory, LEAST_MEMORY)) / (1 - len(late) / since.weight) ** 2
+            )
             cross = covariance[np.ix_(old, old)] @ slopes
             covariance[np.ix_(old, late)] = cross
             covariance[np.ix_(late, old)] = cross.T
