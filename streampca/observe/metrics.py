@@ -22,6 +22,7 @@ from streampca.core.histogram import BOUNDS, Histogram
 from streampca.core.model import Model
 from streampca.core.schedule import Phase
 from streampca.monitor.monitor import Monitor, stream_of
+from streampca.observe.episode_series import PolledBoard, episode_series
 from streampca.pipeline.stats import Stats
 
 LABELLED_COMPONENTS = 10
@@ -76,13 +77,13 @@ def _of_monitor(stats: Stats) -> Iterator[Metric]:
     trackers = stats.trackers()
     yield _counter("scored_rows", "Rows scored.", tally.rows)
     yield _counter("alarms", "Rows over the limit.", tally.alarms)
-    yield _counter("episodes", "Sustained runs of alarms begun.", tally.episodes)
+    yield _counter("episodes", "Episodes begun.", tally.episodes)
     yield _counter("withheld_rows", "Rows scored and not learned.", tally.withheld)
     yield _counter(
         "accepted_shifts", "Episodes that lasted until they became normal.", tally.baselines
     )
     yield _gauge(
-        "open_episodes", "Episodes going on now.", sum(bool(t.episodes.current) for t in trackers)
+        "open_episodes", "Episodes going on now.", sum(len(t.episodes.ongoing) for t in trackers)
     )
     yield _gauge(
         "anomaly_ratio",
@@ -110,6 +111,8 @@ def _of_monitor(stats: Stats) -> Iterator[Metric]:
 
 
 class PipelineCollector(Collector):
+    """The metrics of a running command."""
+
     def __init__(self, stats: Stats) -> None:
         self.stats = stats
 
@@ -142,25 +145,38 @@ class PipelineCollector(Collector):
                 "lag_records", "Offsets still to read in this worker's partitions.", stats.lag
             )
         yield from _of_monitor(stats)
+        yield from episode_series(stats.board.notices())
 
 
 class ModelCollector(Collector):
-    def __init__(self, model: StreamingPCA | Monitor) -> None:
+    """The metrics of an embedded model."""
+
+    def __init__(self, model: StreamingPCA) -> None:
         self.model = model
 
     def collect(self) -> Iterator[Metric]:
-        if isinstance(self.model, StreamingPCA):
-            return _of_model(model_of(self.model))
+        return _of_model(model_of(self.model))
+
+
+class MonitorCollector(Collector):
+    """The metrics of an embedded monitor."""
+
+    def __init__(self, monitor: Monitor) -> None:
+        self.monitor = monitor
+        self._board = PolledBoard(lambda: monitor.episodes_)
+
+    def collect(self) -> Iterator[Metric]:
         stats = Stats()
-        stream = stream_of(self.model)
+        stream = stream_of(self.monitor)
         stats.trainer = stream.trainer
         stats.tally = stream.tracker.tally
         stats.trackers = lambda: [stream.tracker]
-        return _of_monitor(stats)
+        yield from _of_monitor(stats)
+        yield from episode_series(self._board.notices())
 
 
 def register(model: StreamingPCA | Monitor, registry: CollectorRegistry) -> Collector:
     """Exposes a model's or a monitor's metrics in `registry`. The result can be unregistered."""
-    collector = ModelCollector(model)
+    collector = MonitorCollector(model) if isinstance(model, Monitor) else ModelCollector(model)
     registry.register(collector)
     return collector
