@@ -1,16 +1,33 @@
 """Builds the dashboard: `python grafana/dashboard.py > grafana/dashboards/streampca.json`."""
 
-from grafana_foundation_sdk.builders import common, dashboard, prometheus, stat, timeseries
+from grafana_foundation_sdk.builders import (
+    common,
+    dashboard,
+    prometheus,
+    stat,
+    statetimeline,
+    table,
+    timeseries,
+)
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from grafana_foundation_sdk.models.common import BigValueGraphMode, GraphThresholdsStyleMode
 from grafana_foundation_sdk.models.dashboard import (
     DataSourceRef,
+    DataTransformerConfig,
+    DynamicConfigValue,
     Threshold,
     ThresholdsMode,
+    ValueMap,
+    ValueMappingResult,
     VariableRefresh,
 )
+from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 
 SOURCE = DataSourceRef(type_val="prometheus", uid="prometheus")
+EPISODE_COLUMNS = ("episode", "key", "kind", "feature", "value", "expected", "also")
+EPISODE_STATES = ValueMap(
+    {"1": ValueMappingResult("open", "red"), "0": ValueMappingResult("ended", "green")}
+)
 
 
 def series(name: str) -> str:
@@ -61,6 +78,27 @@ def chart(
     return panel.targets(queries(legends))
 
 
+def episode_table() -> table.Panel:
+    query = f"max by ({', '.join(EPISODE_COLUMNS)}) ({series('episode')})"
+    (target,) = queries({"": query})
+    layout = {
+        "excludeByName": {"Time": True},
+        "indexByName": {name: index for index, name in enumerate((*EPISODE_COLUMNS, "Value"))},
+        "renameByName": {"Value": "state"},
+    }
+    panel = table.Panel().title("Open and just ended").datasource(SOURCE).span(12).height(8)
+    panel.with_transformation(DataTransformerConfig("organize", options=layout))
+    panel.override_by_name("state", [DynamicConfigValue("mappings", [EPISODE_STATES])])
+    return panel.with_target(target.instant().format(PromQueryFormat.TABLE))
+
+
+def episode_timeline() -> statetimeline.Panel:
+    query = f"max by (episode, kind, feature) ({series('episode')})"
+    panel = statetimeline.Panel().title("Timeline").datasource(SOURCE).span(12).height(8)
+    panel.mappings([EPISODE_STATES])
+    return panel.targets(queries({"{{episode}} {{kind}} {{feature}}": query}))
+
+
 LAG, OPEN = f"sum({series('lag_records')})", f"sum({series('open_episodes')})"
 REJECTED = rate("records_total").replace("}", ',outcome="rejected"}')
 ROWS = {
@@ -72,6 +110,7 @@ ROWS = {
         number("Explained variance", "percentunit", highest("explained_variance_ratio")),
         number("Model", "none", highest("model_id")),
     ],
+    "Episodes": [episode_table(), episode_timeline()],
     "Is it keeping up?": [
         chart("Throughput", "short", {"{{outcome}}": rate("records_total", "outcome")}),
         chart("Lag", "short", {"{{instance}}": series("lag_records")}),
@@ -110,7 +149,11 @@ ROWS = {
         chart(
             "Episodes",
             "none",
-            {"open": OPEN, "constant features moving": highest("moved_features")},
+            {
+                "open": OPEN,
+                "not listed": f"sum({series('unlisted_episodes')})",
+                "constant features moving": highest("moved_features"),
+            },
         ),
     ],
     "The model": [

@@ -36,6 +36,10 @@ def test_prometheus_accepts_its_settings(tmp_path):
     subprocess.run([tool("promtool"), "check", "config", tmp_path / "prometheus.yml"], check=True)
 
 
+def test_alertmanager_accepts_its_settings():
+    subprocess.run([tool("amtool"), "check-config", ROOT / "docker/alertmanager.yml"], check=True)
+
+
 @pytest.fixture
 def image(tmp_path):
     """Follows the Dockerfile, with a scratch folder for /opt."""

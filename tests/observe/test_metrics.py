@@ -104,7 +104,10 @@ def test_prometheus_gets_data_for_every_panel_from_two_workers(app, spawn, tmp_p
 
     def every_panel_has_data():
         sent.append(600)
-        app.send([record(row) for row in correlated(600, 5)] + [b"bad"])
+        rows = correlated(600, 5)
+        if len(sent) > 2:
+            rows[-3:, 0] += 1000 * len(sent)  # for the panels of episodes
+        app.send([record(row) for row in rows] + [b"bad"])
         return all(query(target["expr"]) for panel in panels for target in panel.get("targets", ()))
 
     panels = json.loads(DASHBOARD.read_text())["panels"]
@@ -121,10 +124,16 @@ def test_prometheus_gets_data_for_every_panel_from_two_workers(app, spawn, tmp_p
     metrics = fetch(f"{workers[0].url}/metrics")
     promtool("check", "metrics", input=metrics)
     for name in set(re.findall(r"streampca_\w+", (ROOT / "grafana/alerts.yml").read_text())):
-        assert f"\n{name}" in metrics
+        assert f"\n# TYPE {name} " in metrics
     documented = (ROOT / "docs/metrics.md").read_text()
     assert [
         name
         for name in re.findall(r"# TYPE streampca_(\w+)", metrics)
         if f"`{name}`" not in documented
     ] == []
+
+
+def test_the_runbook_covers_every_alert():
+    alerts = re.findall(r"alert: (\w+)", (ROOT / "grafana/alerts.yml").read_text())
+    runbook = (ROOT / "docs/runbook.md").read_text()
+    assert set(re.findall(r"`(Streampca\w+)`", runbook)) == set(alerts)
