@@ -17,6 +17,7 @@ from streampca.core.schedule import Phase
 from streampca.monitor.monitor import Monitor, stream_of
 from streampca.monitor.policy import Policy
 from streampca.monitor.reference import Reference
+from streampca.monitor.times import seconds_of
 from streampca.monitor.tracker import Tracker
 
 
@@ -133,11 +134,19 @@ class PCA(base.Transformer):
         return wanted if isinstance(wanted, int) else 1
 
 
+def _seconds(time: Any) -> float:
+    """Checked now, so that a bad time is refused with its own row."""
+    seconds = seconds_of([time], 1)
+    assert seconds is not None
+    return float(seconds[0])
+
+
 class PCAAnomalyDetector(base.AnomalyDetector):
     """A standardized `Monitor`, held as `monitor`. A score above 1 is an alarm.
 
     Scores are 0 during the warm-up. After it, a row that has none of the features is refused.
-    River lets features come and go, so learning such a row only leaves it out.
+    River lets features come and go, so learning such a row only leaves it out. `t` is a row's
+    time, in seconds or as a datetime. Rows that have one are a series.
 
     >>> detector = PCAAnomalyDetector()
     >>> for a, noise in np.random.default_rng(0).normal(size=(500, 2)):
@@ -160,6 +169,7 @@ class PCAAnomalyDetector(base.AnomalyDetector):
         learn: str = Policy.learn,
         smoothing: float | None = Policy.smoothing,
         accept_after: int = Policy.accept_after,
+        accept_minutes: float = Policy.accept_minutes,
     ) -> None:
         self.n_components = n_components
         self.method = method
@@ -173,11 +183,13 @@ class PCAAnomalyDetector(base.AnomalyDetector):
         self.learn = learn
         self.smoothing = smoothing
         self.accept_after = accept_after
+        self.accept_minutes = accept_minutes
         params = self._get_params()
         policy = {name: params.pop(name) for name in list(params) if hasattr(Policy, name)}
         self._monitor = Monitor(StreamingPCA(standardize=True, **params), **policy)
         # Rows wait here for as long as learning them could not change a score.
         self._waiting: list[bytes] = []
+        self._times: list[float] = []
         self._most_waiting = 0
         self._features: Features | None = None
         self._judge: tuple[Features, Tracker, Reference] | None = None
@@ -187,13 +199,15 @@ class PCAAnomalyDetector(base.AnomalyDetector):
         """Up to date with every row learned."""
         if self._waiting:
             rows = np.frombuffer(b"".join(self._waiting)).reshape(len(self._waiting), -1)
+            times = self._times or None
             self._waiting = []
-            self._monitor.score_then_learn(rows)
+            self._times = []
+            self._monitor.score_then_learn(rows, times)
         self._most_waiting = 0
         self._features = self._judge = None
         return self._monitor
 
-    def learn_one(self, x: dict[Any, Any]) -> None:
+    def learn_one(self, x: dict[Any, Any], t: Any = None) -> None:
         if not x and not model_of(self._monitor.pca).started:
             return
         features = self._features = self._features or _started(self._monitor.pca, x).features
@@ -201,11 +215,18 @@ class PCAAnomalyDetector(base.AnomalyDetector):
             packed = features.pack(x)
             if features.is_stranger(x):
                 return
+        if self._waiting and (t is None) == bool(self._times):
+            _ = self.monitor  # rows with times and rows without cannot wait together
+        if t is not None:
+            self._times.append(_seconds(t))
         self._waiting.append(packed)
         if len(self._waiting) >= self._most_waiting:
             self._most_waiting = stream_of(self.monitor).rows_until_change
 
-    def score_one(self, x: dict[Any, Any]) -> float:
+    def score_one(self, x: dict[Any, Any], t: Any = None) -> float:
+        if t is not None:  # a row of a series is judged against those just before it
+            warming_up = stream_of(self.monitor).trainer.phase is Phase.WARMING_UP
+            return 0.0 if warming_up else float(self._monitor.score([x], [t]).anomaly[0])
         if not self._judge or self.smoothing:
             if stream_of(self._monitor).trainer.phase is Phase.WARMING_UP:
                 return 0.0
@@ -218,9 +239,9 @@ class PCAAnomalyDetector(base.AnomalyDetector):
         features.refuse_strangers(x)
         return tracker.judge_one(reference, np.frombuffer(features.pack(x)), True)
 
-    def learn_many(self, X: Any) -> None:
+    def learn_many(self, X: Any, t: Any = None) -> None:
         names = frames.names(X) or ()
         model = _started(self._monitor.pca, names)
         rows = _rows(model, X)
         if not model.features.is_stranger(names):
-            self.monitor.score_then_learn(rows)
+            self.monitor.score_then_learn(rows, t)

@@ -18,6 +18,7 @@ from streampca import DataError, Monitor
 from streampca.core.estimator import model_of
 from streampca.core.learner import Learner
 from streampca.river import PCA, PCAAnomalyDetector
+from tests.monitor.streams import minutes, rows, slow
 from tests.oracle import Batch, assert_close_up_to_sign, assert_is_pca
 
 pytestmark = pytest.mark.filterwarnings("ignore::streampca.StreamPCAWarning")
@@ -179,3 +180,30 @@ def test_the_detector_neither_scores_nor_learns_a_row_with_none_of_its_features(
     detector.learn_one(stranger)
     detector.learn_many(pd.DataFrame([stranger]))
     assert detector.monitor.pca.n_samples_seen_ == 200
+
+
+def test_with_times_the_detector_is_the_monitor_of_a_series():
+    values = slow(0, 2100, 3)
+    values[2050:, 1] = values[:2000:40, 1]
+    times = minutes(len(values))
+    expected = Monitor().score_then_learn(values, times).anomaly
+    detector = PCAAnomalyDetector()
+    scores = []
+    for row, time in zip(values.tolist(), times, strict=True):
+        record = dict(enumerate(row))
+        if time >= times[1900]:
+            scores.append(detector.score_one(record, t=time))
+        detector.learn_one(record, t=time)
+    assert_allclose(scores, expected[1900:])
+    assert detector.monitor.episodes_[-1].features[0] == 1
+
+
+def test_the_detector_forgets_a_fault_that_went_away():
+    values = rows(0, (2500, 0), (900, 3), (600, 0), (100, 3))
+    detector = PCAAnomalyDetector()
+    scores = []
+    for row in values.tolist():
+        scores.append(detector.score_one(dict(enumerate(row))))
+        detector.learn_one(dict(enumerate(row)))
+    assert_allclose(scores[100:], Monitor().score_then_learn(values).anomaly[100:])
+    assert min(scores[-100:]) > 1

@@ -17,7 +17,17 @@ from streampca.monitor.scorer import Measured
 from streampca.monitor.scores import Scores
 from streampca.monitor.screening import ordinary
 from streampca.monitor.series import MOST_COLUMNS, SeriesRows
-from streampca.monitor.views import CHANGE, DAILY, PLAIN, RECENT_ROWS, Seen, changes_of, cycle_of
+from streampca.monitor.views import (
+    CHANGE,
+    DAILY,
+    PLAIN,
+    RECENT_ROWS,
+    Seen,
+    changes_of,
+    cycle_of,
+    recent_of,
+    with_recent,
+)
 
 if TYPE_CHECKING:
     from streampca.monitor import stored
@@ -138,8 +148,14 @@ def judge(reference: Reference, rows: Array, times: Array | None, trail: Trail) 
     """Judges at least one row that follows `trail`."""
     scorer = reference.scorer
     measured = scorer.measure(rows)
-    surprise = scorer.surprise(measured.moved)
-    index = measured.distance if surprise is None else measured.distance + surprise
+    index = measured.distance
+    if reference.fitted:
+        index = reference.fitted.indices(rows, index)
+    if reference.offsets is not None:
+        index = reference.allowing(PLAIN, Seen(index, measured.centred, measured.holes)).index
+    surprise = reference.surprise(measured.moved)
+    if surprise is not None:
+        index = index + surprise
     smoothing = reference.smoothing
     index = smoothed(index, smoothing, trail.level)
     level = float(index[-1]) if smoothing else None
@@ -181,7 +197,7 @@ def _through_views(judged: Judged, times: Array, surprise: Array | None, trail: 
         times = judged.times = np.where(np.isnan(times), times[np.isnan(times).argmin()], times)
     cycle = cycle_of(times) if views.daily or views.change else times
     if views.daily:
-        daily = views.daily.see(rows, cycle)
+        daily = reference.allowing(DAILY, views.daily.see(rows, cycle))
         if surprise is not None:
             daily = daily._replace(index=daily.index + surprise)
         judged.seen[DAILY] = daily
@@ -194,17 +210,18 @@ def _through_views(judged: Judged, times: Array, surprise: Array | None, trail: 
         gaps[0] = gaps[1:2].sum()
     # A row that alarms is no part of the recent past, or the rows after a spike would alarm too.
     alarmed = judged.level > 1
-    recent = np.full((RECENT_ROWS, rows.shape[1]), np.nan) if trail.recent is None else trail.recent
     if not views.need_every_row:
         judged.sampled = times // SAMPLE_SECONDS > before // SAMPLE_SECONDS
-    needed = slice(0 if judged.sampled is None or judged.sampled.any() else -RECENT_ROWS, None)
+    needed = slice(
+        0 if judged.sampled is None or np.count_nonzero(judged.sampled) else -RECENT_ROWS, None
+    )
     breaks = (gaps[needed] > views.longest_gap).nonzero()[0]
-    changes, recent = changes_of(recent, rows[needed], alarmed[needed], breaks)
-    judged.trail = Trail(judged.trail.clock, float(times[-1]), recent)
+    joined = with_recent(trail.recent, rows[needed], alarmed[needed])
     if needed.start == 0:
-        judged.changes = changes
+        changes = judged.changes = changes_of(joined, rows, breaks)
         judged.gaps = gaps
+    judged.trail = Trail(judged.trail.clock, float(times[-1]), recent_of(joined, breaks))
     if views.change:
-        change = judged.seen[CHANGE] = views.change.see(changes, cycle)
+        change = judged.seen[CHANGE] = reference.allowing(CHANGE, views.change.see(changes, cycle))
         if CHANGE in limits:
             judged.anomaly = np.maximum(judged.level, change.index / limits[CHANGE])

@@ -194,11 +194,11 @@ def first_limit(index: Array, rate: float, freedom: float) -> float:
     return quantile(index, firm) * chi2_limit(freedom, rate) / chi2_limit(freedom, firm)
 
 
-def held_out(rows: Array, options: Options, scorer: Scorer, policy: Policy) -> list[float]:
-    """The limit by cross-validation over contiguous folds; none if the rows are too few."""
+def held_out(rows: Array, options: Options, scorer: Scorer, policy: Policy) -> Array | None:
+    """Each row's index by a model of the other contiguous folds; None if the rows are too few."""
     count, width = rows.shape
     if scorer.kind == "theory" or count < 2 * FOLDS:
-        return []
+        return None
     k = len(scorer.basis.variances)
     plain = replace(options, n_components=k, half_life=None, window=None)
     scores = []
@@ -213,8 +213,7 @@ def held_out(rows: Array, options: Options, scorer: Scorer, policy: Policy) -> l
             rows[fold]
         )
         scores.append(unseen.distance)
-    index = smoothed(np.concatenate(scores), policy.smoothing, None)
-    return [first_limit(index, scorer.rate, scorer.freedom)]
+    return np.concatenate(scores)
 
 
 class Sample:

@@ -85,7 +85,9 @@ class Monitor:
             return self
         mine = self._stream.trainer
         theirs = other._stream.trainer
-        alike = self._index() == other._index() and not (mine.estimator or theirs.estimator)
+        alike = self._index() == other._index() and not (
+            mine.maker.estimator or theirs.maker.estimator
+        )
         self.pca.merge(other.pca)
         self._start_again()
         if alike:
@@ -146,6 +148,15 @@ class Monitor:
             result = stream.run(rows, stamps)
         stream.tracker.take_events()  # `episodes_` has the same facts
         return result
+
+    def judge(self, episode: Episode | int, verdict: str) -> Self:
+        """Takes a person's verdict on one of `episodes_`, which may be given by its `start`.
+
+        "normal" ends it, and its like raises no alarm again. "fault" keeps it from ever being
+        accepted, or undoes its acceptance.
+        """
+        self._stream.judge(episode.start if isinstance(episode, Episode) else episode, verdict)
+        return self
 
     def refresh(self) -> Self:
         """Solves now, so that the model reflects every row so far."""

@@ -7,12 +7,14 @@ import numpy as np
 
 from streampca.core.rows import Array
 from streampca.core.schedule import Phase
+from streampca.monitor.allowances import allowed
 from streampca.monitor.blame import MOST_NAMED, Metric, Suspect, culprits, typical
 from streampca.monitor.distance import Mahalanobis
 from streampca.monitor.episodes import Reading
+from streampca.monitor.fitted import Fitted
 from streampca.monitor.scorer import Scorer
 from streampca.monitor.screening import Bounds
-from streampca.monitor.views import CHANGE, DAILY, PLAIN, Views
+from streampca.monitor.views import CHANGE, DAILY, PLAIN, Seen, Views
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +33,8 @@ class Reference:
     doubt: float = 1.0  # while the limit is young, only a row this far over it is evidence
     former: "Reference | None" = None  # from before a shift that was accepted provisionally
     shift_is_recent: bool = False
+    offsets: Array | None = None  # (m, d) the departures that were judged normal
+    fitted: Fitted | None = None
 
     def warming_up(self) -> "Reference":
         """The same, for the rows that it was made from."""
@@ -50,6 +54,25 @@ class Reference:
 
     def metric(self, view: int) -> Metric:
         return self.distance(view) if self.scorer.kind == "mahalanobis" else self.scorer.metric
+
+    def allowing(self, view: int, seen: Seen) -> Seen:
+        """With a lower index for the rows whose alarm a person's verdict explains."""
+        if self.offsets is None:
+            return seen
+        index = seen.index.copy()
+        rows = np.flatnonzero(index > self.limit_of(view))
+        if len(rows):
+            metric = self.metric(view)
+            index[rows] = allowed(
+                index[rows], seen.deviations[rows], metric, self.offsets, view == CHANGE
+            )
+        return seen._replace(index=index)
+
+    def surprise(self, moved: Array | None) -> Array | None:
+        """The scorer's, apart from that of columns whose move was judged normal."""
+        if moved is not None and self.offsets is not None:
+            moved = moved * ~self.offsets[:, self.scorer.constant].any(axis=0)
+        return self.scorer.surprise(moved)
 
     def readings(self, suspects: list[Suspect]) -> dict[int, Reading]:
         """By column, the inputs to blame for some alarmed rows, as they read in a typical one."""

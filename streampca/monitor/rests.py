@@ -19,6 +19,7 @@ CHUNK_ROWS = 16
 # A feature that has never rested may do so for two chunks.
 LEAST_REST = 2 / TOO_LONG
 CHUNKS_TO_KNOW = 10
+ENDLESS = 1e15
 
 
 class Chunks(NamedTuple):
@@ -139,6 +140,16 @@ class Rests:
         for episode in ongoing:
             episode.last = chunks.last_row(len(chunks.ends) - 1)
             episode.last_time = time_or_none(chunks.ends[-1])
+
+    def excuse(self, episode: Episode, row: int) -> None:
+        """Makes such a rest usual for the episode's features. If it is not over, any rest is."""
+        columns = list(episode.columns)
+        length = (episode.last + 1 - episode.start) / CHUNK_ROWS
+        if episode.end is None:
+            self._episodes.close(episode, row, accepted=True)
+            self.table[3, columns] = 0
+            length = ENDLESS
+        self.table[4, columns] = self.table[4, columns].clip(length)
 
     def end(self, row: int) -> None:
         for episode in self._episodes.ongoing:

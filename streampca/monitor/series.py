@@ -164,12 +164,14 @@ class SeriesSums:
         # An update costs as much for one row as for a hundred, so rows wait for more.
         self._waiting: list[SeriesRows] = []
         self._waiting_rows = 0
+        self.has_grown = True  # since it was last solved
         self._views = Views()  # those that the waiting rows met
 
     def add(self, views: Views, rows: SeriesRows) -> None:
         if views is not self._views:
             self._flush()
             self._views = views
+        self.has_grown = True
         self._waiting.append(rows)
         self._waiting_rows += len(rows.times)
         if self._waiting_rows >= WAITING_ROWS:
@@ -205,6 +207,7 @@ class SeriesSums:
         """Takes in rows that came after all so far."""
         self._flush()
         other._flush()
+        self.has_grown = True
         self._age(other._rows)
         self._level.merge(other._level)
         self._change.merge(other._change)
@@ -215,6 +218,7 @@ class SeriesSums:
     def solve(self, plain: Mahalanobis, like: Views | None = None) -> Views:
         """The views that can help, or those that `like` has."""
         self._flush()
+        self.has_grown = False
         longest_gap = LONG_GAP * math.exp(self._log_gaps / self._rows) if self._rows else math.inf
         least = max(LEAST_ROWS, ROWS_A_COLUMN * len(plain.live))
         if like:

@@ -67,7 +67,8 @@ class Shift(NamedTuple):
 class Probation:
     """Tries a stream's rows on the baseline from before its shift, now and then."""
 
-    def __init__(self, policy: Policy, accepted_at: int) -> None:
+    def __init__(self, policy: Policy, accepted_at: int, starts: list[int]) -> None:
+        self.starts = starts  # of the episodes that were stages of the shift
         self._rows = max(policy.accept_after // 2, 30)  # of one trial
         self._allowed = min(BACK * policy.false_alarm_rate, 0.5) * self._rows
         self._accepted_at = accepted_at
@@ -76,11 +77,14 @@ class Probation:
         self.trail = Trail()  # of the trial's rows
         self._former: int | None = None  # its basis's id, once it has been seen
 
+    def is_young(self, seen: int) -> bool:
+        return seen - self._accepted_at <= TRIALS_A_LIFETIME * self._rows
+
     def concerns(self, reference: Reference, seen: int) -> bool:
         """False where the baseline that is kept is no longer the one from before this shift."""
         kept = reference.former.scorer.basis.id if reference.former else None
         # On Kafka, the acceptance takes a while to come back.
-        if self._former is None or seen - self._accepted_at <= TRIALS_A_LIFETIME * self._rows:
+        if self._former is None or self.is_young(seen):
             self._former = kept
         return kept == self._former
 
@@ -104,6 +108,7 @@ class Probation:
 
     def state(self) -> State:
         return {
+            "starts": self.starts,
             "accepted_at": self._accepted_at,
             "ends_at": self.ends_at,
             "alarms": self._alarms,
@@ -114,7 +119,7 @@ class Probation:
 
     @classmethod
     def restore(cls, state: "stored.Probation", policy: Policy) -> "Probation":
-        probation = cls(policy, state.accepted_at)
+        probation = cls(policy, state.accepted_at, state.starts)
         probation.ends_at = state.ends_at
         probation._alarms = state.alarms
         probation._former = state.former

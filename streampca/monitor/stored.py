@@ -112,6 +112,8 @@ class Trainer(Stored):
     memory: Amount = 0.0
     late: Late | None = None
     due: Count | None = None
+    offsets: Annotated[Array | None, Shape(None, "d")] = None
+    fitted: Annotated[Array | None, Shape("two", None, least=0)] = None
     series: Series | None = None
     shifts: Shifts | None = None
 
@@ -190,6 +192,7 @@ class Sensors(Stored):
 
 
 class Probation(Stored):
+    starts: list[Count]
     accepted_at: Count
     ends_at: Count
     alarms: Count
@@ -209,6 +212,7 @@ class Tracker(Stored, kw_only=True):
     run_rows: Annotated[Array | None, Shape("held", "d?", holes=True)]
     run_labels: Labels = None
     shadow_ends: Count = 0
+    forgotten: tuple[Count, ...] = ()
     moved: Annotated[Array, Shape("d?")]
     jumps: Annotated[Array, Shape("d?")]
     evidence: Evidence | None = None

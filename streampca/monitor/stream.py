@@ -12,6 +12,7 @@ from streampca.core.model import Model
 from streampca.core.rows import Array, Rows, dense, spans, take
 from streampca.core.schedule import Phase
 from streampca.core.storage import State
+from streampca.monitor import verdicts
 from streampca.monitor.episodes import Stamps
 from streampca.monitor.judging import Judged
 from streampca.monitor.limits import Sample
@@ -38,6 +39,8 @@ class Stream(Generic[AnyTrainer]):
     def run(self, rows: Rows, stamps: Stamps) -> Scores:
         """Scores each row on what came before it, and learns as the policy says."""
         model = self.trainer.model
+        if rows.shape[0] == 1:  # as a fleet's rows often come
+            return self._step(dense(model.embed(rows)), stamps)
         parts = []
         start = 0
         while start < rows.shape[0]:
@@ -94,7 +97,7 @@ class Stream(Generic[AnyTrainer]):
         width = model.learner.width
         height = width if model.options.is_exact(width) else model.options.sketch_rank(width)
         held = policy.held_rows(model.learner) + 2 * (model.options.window or 0)
-        return 8 * (width * (12 * height + held + 256) + policy.block_rows) + 50_000
+        return 8 * (width * (24 * height + held + 512) + 3 * policy.block_rows) + 50_000
 
     def score(self, rows: Rows, times: Array | None = None) -> Scores:
         """Scores rows, and changes nothing."""
@@ -160,6 +163,11 @@ class LocalStream(Stream[LocalTrainer]):
         with learner.lock:
             self.resume()
             return super().run(rows, stamps)
+
+    def judge(self, start: int, verdict: str) -> None:
+        """Takes a person's verdict, "normal" or "fault", on the episode that starts at `start`."""
+        with self.model.locked():
+            verdicts.apply(self.tracker, self.trainer, start, verdict)
 
     def resume(self) -> None:
         """Lets a model taught without a monitor go on as a stream, however few its rows."""

@@ -12,8 +12,9 @@ import numpy as np
 from streampca.core.columns import ColumnChange
 from streampca.core.rows import Array, of_weight, take
 from streampca.core.storage import State
+from streampca.monitor.clock import Pauses
 from streampca.monitor.constants import Moves
-from streampca.monitor.episodes import Episode, Episodes, Stamps
+from streampca.monitor.episodes import KEPT, Episode, Episodes, Stamps
 from streampca.monitor.evidence import Evidence, Weighed
 from streampca.monitor.judging import MOST_PULL, Judged, Trail, judge, lingering
 from streampca.monitor.limits import Block
@@ -51,14 +52,15 @@ class Tracker:
         self.episodes = Episodes()
         self.names: tuple[Hashable, ...] = ()
         self.seen = 0
-        self._evidence = Evidence(policy, self.episodes)
+        self.evidence = Evidence(policy, self.episodes)
         self._trail = Trail()
         self._block = Block(policy)
         self._moves = Moves(0)
-        self._sensors: Sensors | None = None
-        self._held: Shift | None = None  # the latest rows of the run of alarms
+        self.sensors: Sensors | None = None
+        self.held: Shift | None = None  # the latest rows of the run of alarms
         self._shadow_ends = 0  # the first row that may be learned again
-        self._probation: Probation | None = None
+        self.probation: Probation | None = None
+        self.forgotten: list[int] = []  # the starts of accepted episodes whose rows went back
         self._silence: Episode | None = None
 
     # Scoring, which changes nothing
@@ -75,7 +77,7 @@ class Tracker:
 
     def judge_one(self, reference: Reference, row: Array, has_holes: bool) -> float:
         """The anomaly figure alone, of one untimed row after the warm-up."""
-        if self.policy.smoothing:
+        if self.policy.smoothing or reference.offsets is not None or reference.fitted:
             return float(judge(reference, row[None], None, self._trail).anomaly[0])
         anomaly = reference.scorer.index_of_one(row, has_holes) / reference.limit
         if reference.former and reference.shift_is_recent:
@@ -107,16 +109,16 @@ class Tracker:
         judged = judge(reference, rows, times, self._trail)
         stamps = Stamps(judged.times, stamps.positions, stamps.unit)
         self._end_silence(stamps)
-        weighed = self._evidence.weigh(judged, stamps, self.seen, self._reach(judged, most_learned))
+        weighed = self.evidence.weigh(judged, stamps, self.seen, self._reach(judged, most_learned))
         if weighed.stop < len(rows):
             judged = judge(
                 reference, rows[: weighed.stop], take(times, slice(weighed.stop)), self._trail
             )
-        if self._probation:
-            self._try_former(self._probation, judged)
+        if self.probation:
+            self._try_former(self.probation, judged)
         update = self._update(judged, weighed)
         self._trail = judged.trail
-        result = judged.scores(self._settle(weighed.stop))
+        result = judged.scores(self.settle(weighed.stop))
         self.tally.add(result)
         return result, update
 
@@ -127,29 +129,29 @@ class Tracker:
         if self.names and names != self.names and width == len(names):
             self._change_columns(ColumnChange.by_name(self.names, names))
             self.episodes.follow(names, self.seen)
-            self._settle()
+            self.settle()
         if len(self._moves.counts) != width:
             self._moves = Moves(width)
-        if not self._sensors and len(names) <= MOST_SENSORS:
-            self._sensors = Sensors(len(names), self.episodes)
+        if not self.sensors and len(names) <= MOST_SENSORS:
+            self.sensors = Sensors(len(names), self.episodes)
         self.names = names
 
     def _change_columns(self, change: ColumnChange) -> None:
         self._moves.change_columns(change)
-        self._evidence.forget_onset()
+        self.evidence.forget_onset()
         self._block.forget_views()
         self._trail = self._trail._replace(recent=None)
-        self._held = self._held and self._held.with_columns(change)
-        if self._probation:
-            self._probation.trail = Trail()
-        if self._sensors:
-            self._sensors.change_columns(change)
+        self.held = self.held and self.held.with_columns(change)
+        if self.probation:
+            self.probation.trail = Trail()
+        if self.sensors:
+            self.sensors.change_columns(change)
 
     def prime(self, reference: Reference, rows: Array) -> None:
         """Learns how the features rest from rows that were fitted."""
         self.follow(reference)
-        if self._sensors:
-            self._sensors.prime(rows)
+        if self.sensors:
+            self.sensors.prime(rows)
 
     def _reach(self, judged: Judged, most_learned: int) -> int:
         count = len(judged.rows)
@@ -157,8 +159,8 @@ class Tracker:
             most_learned += int(
                 np.argmin(np.append(judged.anomaly > judged.reference.doubt, False))
             )
-        if self._probation:
-            count = min(count, self._probation.ends_at - self.seen)
+        if self.probation:
+            count = min(count, self.probation.ends_at - self.seen)
         return min(count, most_learned)
 
     def _update(self, judged: Judged, weighed: Weighed) -> Update:
@@ -171,7 +173,7 @@ class Tracker:
         if self.policy.learn == "normal":
             weights = self._weights(judged, weighed.withheld, doubted)
             self._hold(judged, weights)
-        resolution = self._sensors.add(judged, self.seen, weights) if self._sensors else None
+        resolution = self.sensors.add(judged, self.seen, weights) if self.sensors else None
         if self.policy.learn == "none":
             return Update(rows[:0], None, quantiles)
         series = judged.series(weights, list(weighed.within))
@@ -198,7 +200,7 @@ class Tracker:
 
     @property
     def withholding(self) -> bool:
-        return self.policy.learn == "normal" and self._evidence.has_withheld
+        return self.policy.learn == "normal" and self.evidence.has_withheld
 
     @property
     def rows_until_block_ends(self) -> int:
@@ -207,8 +209,8 @@ class Tracker:
     @property
     def rows_until_acceptance(self) -> int:
         """How many more rows must come before a shift could be accepted or forgotten."""
-        rows = self._evidence.rows_until_check(self.seen)
-        return min(rows, self._probation.ends_at - self.seen) if self._probation else rows
+        rows = self.evidence.rows_until_check(self.seen)
+        return min(rows, self.probation.ends_at - self.seen) if self.probation else rows
 
     def take_events(self) -> list[tuple[str, Episode]]:
         """Each change since the last call, in order, with a copy of the episode as it then was.
@@ -217,7 +219,7 @@ class Tracker:
         """
         return self.episodes.take_events()
 
-    def _settle(self, count: int = 0) -> Array:
+    def settle(self, count: int = 0) -> Array:
         """Ends a step of `count` rows, and gives the episode of each."""
         total = self.episodes.total
         starts = self.episodes.settle(self.seen, count)
@@ -241,16 +243,27 @@ class Tracker:
         row = self.seen - 1
         self._silence = Episode(row, row, since, since + seconds, kind="silent")
         self.episodes.open(self._silence, row)
-        self._settle()
+        self.settle()
 
     def end(self) -> None:
         """Closes the open episodes, as no more rows are coming."""
         self._end_silence(Stamps())
-        self._evidence.end(self.seen)
-        self._held = None
-        if self._sensors:
-            self._sensors.end(self.seen)
-        self._settle()
+        self.evidence.end(self.seen)
+        self.held = None
+        if self.sensors:
+            self.sensors.end(self.seen)
+        self.settle()
+
+    def excuse_silence(self, episode: Episode) -> None:
+        """Makes a silence of this length usual."""
+        clock = self._trail.clock
+        seconds = (episode.last_time or 0) - (episode.start_time or 0)
+        self._trail = self._trail._replace(
+            clock=clock._replace(pauses=Pauses(max(seconds, clock.pauses.longest)))
+        )
+        if episode is self._silence:
+            self.episodes.close(episode, self.seen, accepted=True)
+            self._silence = None
 
     def _end_silence(self, stamps: Stamps) -> None:
         if self._silence:
@@ -261,44 +274,54 @@ class Tracker:
     # Shifts
 
     def _hold(self, judged: Judged, weights: Array | None) -> None:
-        run = self._evidence.run
+        run = self.evidence.run
         if not run:
-            self._held = None
+            self.held = None
             return
         length = min(self.seen + len(judged.rows) - run.start, judged.reference.held_rows)
         withheld = np.zeros(len(judged.rows), bool) if weights is None else weights == 0
-        self._held = Shift.of(judged.rows, judged.times, withheld).after(self._held, length)
+        self.held = Shift.of(judged.rows, judged.times, withheld).after(self.held, length)
 
     def lasting_shift(self) -> Shift | None:
         """The latest rows of the episode, if it has just lasted long enough to be accepted."""
-        if self._held and self._evidence.is_lasting_shift(self.seen, self._trail.clock.now):
-            return self._held
+        if self.held and self.evidence.is_lasting_shift(self.seen, self._trail.clock.now):
+            return self.held
         return None
 
-    def accept(self) -> None:
+    def accept(self, provisionally: bool = True) -> None:
         """Ends the episode whose shift the trainer has taken."""
-        self._evidence.end(self.seen - 1, accepted=True)
-        if self._sensors:
-            self._sensors.drift.end(self.seen - 1, accepted=True)
-        self._settle()
+        starts = [self.evidence.run.start] if self.evidence.run else []
+        if self.probation and self.probation.is_young(self.seen):
+            starts = [*self.probation.starts, *starts][-KEPT:]
+        self.evidence.end(self.seen - 1, accepted=True)
+        if self.sensors:
+            self.sensors.drift.end(self.seen - 1, accepted=True)
+        self.settle()
         self.tally.baselines += 1
         self._trail = self._trail._replace(level=None)
-        self._held = None
+        self.held = None
         self._shadow_ends = 0
-        self._probation = Probation(self.policy, self.seen)
+        if provisionally:
+            self.probation = Probation(self.policy, self.seen, starts)
+
+    def reopen(self, episode: Episode) -> None:
+        """Goes on with an episode whose acceptance the trainer has undone."""
+        self.evidence.reopen(episode, self.seen - 1)
+        self.held = self.probation = None
 
     def _try_former(self, probation: Probation, judged: Judged) -> None:
         former = judged.reference.former
         if not probation.concerns(judged.reference, self.seen):
-            self._probation = None
+            self.probation = None
         elif former:
             probation.add(former, judged.rows, judged.times, self.seen)
 
     def has_gone_back(self) -> bool:
         """Whether the rows have just been found to fit the baseline from before their shift."""
-        if not (self._probation and self._probation.has_gone_back(self.seen)):
+        if not (self.probation and self.probation.has_gone_back(self.seen)):
             return False
-        self._probation = None
+        self.forgotten = [*self.forgotten, *self.probation.starts][-KEPT:]
+        self.probation = None
         return True
 
     # Saving
@@ -309,7 +332,7 @@ class Tracker:
         self._trail = self._trail._replace(level=None)
 
     def state(self) -> State:
-        held = self._held
+        held = self.held
         return {
             "seen": self.seen,
             "level": self._trail.level,
@@ -317,13 +340,14 @@ class Tracker:
             "highest": self._block.state(),
             "run_rows": held and held.rows,
             "run_labels": held and held.labels,
+            "forgotten": self.forgotten,
             "shadow_ends": self._shadow_ends,
             "moved": self._moves.counts,
             "jumps": self._moves.jumps,
-            "evidence": self._evidence.state(),
+            "evidence": self.evidence.state(),
             "trail": self._trail.state(),
-            "sensors": self._sensors and self._sensors.state(),
-            "probation": self._probation and self._probation.state(),
+            "sensors": self.sensors and self.sensors.state(),
+            "probation": self.probation and self.probation.state(),
         }
 
     def restore(self, state: "stored.Tracker", names: tuple[Hashable, ...]) -> None:
@@ -331,8 +355,9 @@ class Tracker:
         self.episodes.restore(state.episodes)
         self._silence = next((e for e in self.episodes.ongoing if e.kind == "silent"), None)
         self._trail = Trail.restore(state.trail, state.level or None)
-        self._held = Shift.restore(state.run_rows, state.run_labels)
+        self.held = Shift.restore(state.run_rows, state.run_labels)
         self._shadow_ends = state.shadow_ends
+        self.forgotten = list(state.forgotten)
         self._moves.counts = state.moved
         self._moves.jumps = state.jumps
         if state.highest:
@@ -340,14 +365,14 @@ class Tracker:
         elif state.block is not None:
             self._block.resume(state.block)
         if state.evidence:
-            self._evidence.restore(state.evidence)
+            self.evidence.restore(state.evidence)
         else:
-            self._evidence.resume()
+            self.evidence.resume()
         if len(state.moved):
             self.names = names
         if self.names and len(names) <= MOST_SENSORS:
-            self._sensors = Sensors(len(names), self.episodes)
-        if self._sensors and state.sensors:
-            self._sensors.restore(state.sensors)
+            self.sensors = Sensors(len(names), self.episodes)
+        if self.sensors and state.sensors:
+            self.sensors.restore(state.sensors)
         if state.probation:
-            self._probation = Probation.restore(state.probation, self.policy)
+            self.probation = Probation.restore(state.probation, self.policy)

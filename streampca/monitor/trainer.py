@@ -13,21 +13,31 @@ import numpy as np
 
 from streampca.core.basis import Basis
 from streampca.core.columns import ColumnChange
-from streampca.core.covariance import Covariance
 from streampca.core.features import Features
 from streampca.core.model import Model
 from streampca.core.rows import Array
 from streampca.core.schedule import PROVISIONAL_GROWTH, Phase
 from streampca.core.storage import State
 from streampca.monitor import imputed
+from streampca.monitor.allowances import MOST_ALLOWANCES
 from streampca.monitor.baselines import Baselines, Forgotten, Former
 from streampca.monitor.estimate import Estimator
+from streampca.monitor.fitted import Fitted
 from streampca.monitor.judging import Trail, has_views, judge
-from streampca.monitor.limits import RECENT_BLOCKS, Limit, autocorrelation, doubt, held_out
+from streampca.monitor.limits import (
+    RECENT_BLOCKS,
+    Limit,
+    autocorrelation,
+    doubt,
+    first_limit,
+    held_out,
+    smoothed,
+)
 from streampca.monitor.policy import Policy
 from streampca.monitor.reference import Reference
 from streampca.monitor.resolution import Resolution
-from streampca.monitor.scorer import Gaussian, Noise, Scorer
+from streampca.monitor.scorer import Scorer
+from streampca.monitor.scorer_maker import ROWS_TO_SEE_A_COLUMN, ScorerMaker
 from streampca.monitor.screening import Bounds, ordinary, spikes, without_rare_columns
 from streampca.monitor.shifts import Shift
 from streampca.monitor.sums import Sums
@@ -45,7 +55,6 @@ log = logging.getLogger("streampca")
 PAST_RATIOS = (50, 10, 2, 0.1)
 QUIET = 0.05
 DRIFT_WARMUPS = 10
-ROWS_TO_SEE_A_COLUMN = 32
 
 
 class Trainer(Protocol):
@@ -86,15 +95,14 @@ class LocalTrainer:
         self.model = model
         self.policy = policy
         self.limit = Limit()
-        self.estimator = Estimator()
+        self.maker = ScorerMaker()
         self.series = ViewTrainer(model.options)
         self.baselines = Baselines()
         self.held: Array | None = None  # so that a wild row can be left out once there are more
         self._bounds: Bounds | None = None
         self._origin: Array | None = None  # the components that drift is measured from
-        self._resolution: Resolution | None = None
-        self._memory = 0.0  # the autocorrelation of the first rows, while the limit is young
-        self._due: int | None = None  # the count of rows at which a new column needs a new scorer
+        self._offsets: Array | None = None  # (m, d) the departures that were judged normal
+        self._fitted: Fitted | None = None  # for the scorer that a fit made, and no later one
         self._scorer: Scorer | None = None
         self._reference: Reference | None = None
 
@@ -112,7 +120,8 @@ class LocalTrainer:
         if self.policy.learn == "none":
             return None
         rows = learner.rows_until_refresh
-        return rows if self._due is None else min(rows, max(self._due - learner.n_samples, 1))
+        due = self.maker.due
+        return rows if due is None else min(rows, max(due - learner.n_samples, 1))
 
     @property
     def limit_moves(self) -> bool:
@@ -136,9 +145,11 @@ class LocalTrainer:
             self.policy.smoothing,
             self.series.views,
             self.series.limit_values,
-            doubt(scorer.basis.n_samples, self._memory),
+            doubt(scorer.basis.n_samples, self.maker.memory),
             former.trainer.reference() if former else None,
             self.baselines.is_recent(scorer.basis.n_samples),
+            self._offsets,
+            self._fitted,
         )
         return self._reference
 
@@ -146,8 +157,11 @@ class LocalTrainer:
         learner = self.model.learner
         basis = learner.basis()
         last = self._scorer
-        if not last or last.basis is not basis or self._is_due:
-            self._scorer = self._new_scorer(basis, last.kind if last else self._kind(basis))
+        due = self.maker.due
+        if not last or last.basis is not basis or (due and learner.n_samples >= due):
+            kind = last.kind if last else self._kind(basis)
+            self._scorer = self.maker.make(learner, basis, kind, self.policy.false_alarm_rate)
+            self._fitted = None
             if last and len(self._scorer.unseen) < len(last.unseen):  # the views had zeros for them
                 self.series = ViewTrainer(self.model.options)
             if last and last.scored != self._scorer.scored:
@@ -160,33 +174,6 @@ class LocalTrainer:
                 self._origin = basis.live_axes
         assert self._scorer
         return self._scorer
-
-    @property
-    def _is_due(self) -> bool:
-        return self._due is not None and self.model.n_samples >= self._due
-
-    def _new_scorer(self, basis: Basis, kind: str) -> Scorer:
-        rate = self.policy.false_alarm_rate
-        self._due = None
-        if kind != "mahalanobis":
-            return Scorer(basis, kind, rate)
-        learner = self.model.learner
-        estimate = None
-        weights = np.full(len(basis.var), basis.mean.weight)
-        if self.estimator or not basis.var.all():
-            summary = learner.summary()
-            self.estimator.admit(summary)
-            weights = self.estimator.weights(summary)
-            if self.estimator:
-                estimate = self.estimator.solve(summary, self._memory)
-            rows = self.estimator.rows_until_better(summary)
-            if rows and rows < learner.schedule.period:
-                self._due = learner.n_samples + rows
-        bare = Scorer(basis, kind, rate, estimate).distance
-        floor = (
-            self._resolution.floor(bare.covariance, bare.live) if self._resolution else bare.floor
-        )
-        return Scorer(basis, kind, rate, estimate, Noise(floor, weights))
 
     def _kind(self, basis: Basis) -> str:
         """The kind of index. It is fixed until the next baseline, since the limit belongs to it."""
@@ -222,7 +209,7 @@ class LocalTrainer:
         if phase is Phase.LIVE and not self.model.options.is_exact(rows.shape[1]):
             rows = without_rare_columns(rows)
         self.model.learner.restart(rows, phase)
-        self.estimator = Estimator()
+        self.maker.estimator = Estimator()
         self._scorer = None
         return rows
 
@@ -239,7 +226,7 @@ class LocalTrainer:
     def fold(self, sums: Sums) -> None:
         """Takes in updates that were summed elsewhere. It never solves."""
         if sums.history:
-            self.estimator.add(sums.imputed, sums.rows, sums.options)
+            self.maker.estimator.add(sums.imputed, sums.rows, sums.options)
             self.model.learner.fold(sums.history.total(), sums.rows)
         if sums.series:
             self.series.merge(sums.series)
@@ -247,7 +234,7 @@ class LocalTrainer:
 
     def _take(self, quantiles: list[tuple[int, float]], resolution: Resolution | None) -> None:
         if resolution:
-            self._resolution = resolution.merged(self._resolution)
+            self.maker.note(resolution)
         if quantiles and self.limit_moves:
             for view, value in quantiles:
                 (self.limit if view == PLAIN else self.series.limits[view]).extend([value])
@@ -256,21 +243,24 @@ class LocalTrainer:
     def _impute(self, rows: Array, weights: Array | None) -> None:
         options = self.model.options
         holed = imputed.summed(self.scorer(), options, rows, weights)
-        if holed or self.estimator:
-            self.estimator.add(holed, len(rows), options)
+        if holed or self.maker.estimator:
+            self.maker.estimator.add(holed, len(rows), options)
 
     def change_columns(self, features: Features, change: ColumnChange) -> None:
         """Keeps what has been learned of the columns that stay."""
         live = self.phase is Phase.LIVE and self._scorer is not None
-        before = self._estimate() if live and self.scorer().kind == "mahalanobis" else None
+        before = (
+            self.maker.estimate(self.model.learner)
+            if live and self.scorer().kind == "mahalanobis"
+            else None
+        )
         self.model.change_columns(features, change)
         self._bounds = self._origin = None
-        self._resolution = self._resolution and self._resolution.with_columns(change)
+        self._offsets = None if self._offsets is None else change.take(self._offsets)
         if change.adds_holes:
             self.series = ViewTrainer(self.model.options)
         self.series.drop_columns(change)
-        if before:
-            self.estimator.change_columns(change, before, self.model.learner.summary())
+        self.maker.change_columns(change, before, self.model.learner)
         self.baselines.change_columns(change)
         if self.baselines.former:
             self.baselines.former.trainer.change_columns(features, change)
@@ -280,15 +270,7 @@ class LocalTrainer:
         elif live:
             self.scorer()
             if change.adds_holes:
-                self._due = self.model.n_samples + ROWS_TO_SEE_A_COLUMN
-
-    def _estimate(self) -> Gaussian:
-        """Of all the rows so far."""
-        summary = self.model.learner.summary()
-        assert isinstance(summary, Covariance)
-        if self.estimator:
-            return self.estimator.solve(summary, self._memory)
-        return Gaussian(*summary.moments(ddof=1))
+                self.maker.due = self.model.n_samples + ROWS_TO_SEE_A_COLUMN
 
     def refresh(self) -> None:
         """Solves now, so that the reference reflects every row so far."""
@@ -349,7 +331,7 @@ class LocalTrainer:
     def _rebase(self, shift: Shift, factor: float) -> None:
         scorer = self.scorer()  # while the EM sum still matches the basis
         rows = shift.rows[shift.withheld]  # the others have been learned already
-        self.estimator.decay(factor)
+        self.maker.estimator.decay(factor)
         self._impute(rows, None)
         self.series.rebase(scorer, shift.rows, shift.known_times, factor)
         self.model.learner.rebase(rows, factor)
@@ -365,7 +347,8 @@ class LocalTrainer:
         if not former:
             return False
         self.model.learner.revert(former.model.learner)
-        vars(self).update(vars(former), model=self.model, baselines=self.baselines)
+        kept = {name: vars(self)[name] for name in ("model", "baselines", "_offsets")}
+        vars(self).update(vars(former) | kept)
         self.scorer()
         log.warning("former baseline: the last shift was a fault, so it is forgotten")
         return True
@@ -374,18 +357,30 @@ class LocalTrainer:
         """Makes the last shift normal for good."""
         self.baselines.former = self._reference = None
 
+    def allow(self, offset: Array) -> None:
+        """Makes a departure normal for good."""
+        earlier = [] if self._offsets is None else list(self._offsets)
+        self._offsets = np.array([*earlier, offset][-MOST_ALLOWANCES:])
+        self._reference = None
+
     # The limit
 
     def calibrate(self, sample: Array, settled: bool, times: Array | None = None) -> None:
         """Sets the limits from a sample of the rows learned. Unless `settled`, they soon move."""
         basis = self.model.learner.basis()
-        self.estimator = Estimator()
+        self.maker.estimator = Estimator()
         self._scorer = self._origin = None
         if self._kind(basis) == "mahalanobis":
-            self._take([], Resolution.of(np.diff(sample, axis=0)))
-            sample = self.estimator.start(sample, basis.mean.weight)
-        self._memory = 0.0 if settled else autocorrelation(self.model.unembed(sample))
-        first = held_out(sample, self.model.options, self.scorer(), self.policy)
+            self.maker.note(Resolution.of(np.diff(sample, axis=0)))
+            sample = self.maker.estimator.start(sample, basis.mean.weight)
+        self.maker.memory = 0.0 if settled else autocorrelation(self.model.unembed(sample))
+        scorer = self.scorer()
+        first = []
+        if (index := held_out(sample, self.model.options, scorer, self.policy)) is not None:
+            smooth = smoothed(index, self.policy.smoothing, None)
+            first = [first_limit(smooth, scorer.rate, scorer.freedom)]
+            if settled and basis.n_samples < 2 * len(basis.var):
+                self._fitted = Fitted.of(sample, index)
         self.series.forget_limits()
         self.set_limit(Limit(first * (RECENT_BLOCKS if settled else 1)))
         if times is not None and has_views(self.reference()):
@@ -417,13 +412,10 @@ class LocalTrainer:
     def state(self) -> State:
         current = self._scorer and self._scorer.basis is self.model.learner.last_basis
         bounds = self._bounds and {"centre": self._bounds.centre, "reach": self._bounds.reach}
-        return {
+        return self.maker.state() | {
             "limit": np.array(self.limit.recent),
-            "imputed": self.estimator.holed and self.estimator.holed.state(),
-            "late": self.estimator.late_state(),
-            "due": self._due,
-            "resolution": self._resolution and np.array(self._resolution),
-            "memory": self._memory,
+            "offsets": self._offsets,
+            "fitted": self._fitted and self._fitted.table,
             "series": self.series.state(),
             "shifts": self.baselines.state(),
             "reference": self._origin,
@@ -436,11 +428,9 @@ class LocalTrainer:
         self.held = held if held is not None and len(held) and not frozen else None
         self.limit = Limit(state.limit.tolist())
         self._origin = state.origin
-        self._due = state.due
-        self._memory = state.memory
-        self.estimator.restore(state.imputed, state.late)
-        if state.resolution is not None:
-            self._resolution = Resolution(*state.resolution)
+        self._offsets = state.offsets
+        self._fitted = None if state.fitted is None else Fitted(state.fitted)
+        self.maker.restore(state)
         if state.series:
             self.series.restore(state.series)
         if state.shifts:

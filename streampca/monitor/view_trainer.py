@@ -15,7 +15,7 @@ from streampca.monitor.limits import RECENT_BLOCKS, Limit, first_limit, rate_of
 from streampca.monitor.reference import Reference
 from streampca.monitor.scorer import Scorer
 from streampca.monitor.series import SeriesRows, SeriesSums
-from streampca.monitor.views import CHANGE, DAILY, PLAIN, RECENT_ROWS, Views, changes_of
+from streampca.monitor.views import CHANGE, DAILY, PLAIN, Views, changes_of, with_recent
 
 if TYPE_CHECKING:
     from streampca.monitor import stored
@@ -43,7 +43,9 @@ class ViewTrainer:
             self._sums = copy.deepcopy(sums)
 
     def solve(self, scorer: Scorer) -> None:
-        if self._sums and scorer.kind == "mahalanobis":
+        # Where no view can help, only more rows can change that.
+        needed = self.views.need_every_row or (self._sums and self._sums.has_grown)
+        if self._sums and needed and scorer.kind == "mahalanobis":
             self.views = self._sums.solve(scorer.distance)
 
     @property
@@ -64,9 +66,8 @@ class ViewTrainer:
     def _series(self, scorer: Scorer, rows: Array, times: Array) -> SeriesRows:
         """Rows that follow no others, all of them to be learned in full."""
         gaps = np.abs(np.diff(times, prepend=times[0]))
-        nothing = np.full((RECENT_ROWS, rows.shape[1]), np.nan)
         breaks = np.flatnonzero(gaps > self.views.longest_gap)
-        changes, _ = changes_of(nothing, rows, np.zeros(len(rows), bool), breaks)
+        changes = changes_of(with_recent(None, rows), rows, breaks)
         series = SeriesRows(
             rows, changes, times, gaps, np.ones(len(rows)), np.ones(len(rows), bool)
         )

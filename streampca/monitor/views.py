@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 VIEWS = PLAIN, DAILY, CHANGE = range(3)
 HARMONICS = 6
-RECENT_ROWS = 4
+RECENT_ROWS = 4  # which `_sums` adds up in pairs
 _FREQUENCIES = 2j * math.pi / DAY * np.arange(1, HARMONICS + 1)
 
 
@@ -61,7 +61,7 @@ class View:
         if distance.moving < len(distance.live):
             deviations[:, ~distance.live] = 0
         holed = rows_with_holes(deviations)
-        if not holed.any():
+        if not np.count_nonzero(holed):
             return Seen(distance.index(deviations, None), deviations, None)
         holes = np.isnan(deviations)
         empty = holes.sum(axis=1) == distance.moving
@@ -117,26 +117,39 @@ class Views(NamedTuple):
         return cls(daily, change, state.longest_gap or math.inf, state.undecided)
 
 
-def changes_of(recent: Array, rows: Array, unusable: Array, breaks: Array) -> tuple[Array, Array]:
-    """Each row less the mean of the RECENT_ROWS before it, and the recent rows after the last.
+def with_recent(recent: Array | None, rows: Array, unusable: Array | None = None) -> Array:
+    """The RECENT_ROWS rows before `rows`, and then `rows` with holes for those `unusable`."""
+    before = np.full((RECENT_ROWS, rows.shape[1]), np.nan) if recent is None else recent
+    joined = np.concatenate([before, rows])
+    if unusable is not None:
+        joined[RECENT_ROWS:][unusable] = np.nan
+    return joined
 
-    The means leave out holes, `unusable` rows, and whatever came before a row that is among
-    `breaks`. A change is a hole where that leaves nothing.
+
+def changes_of(joined: Array, rows: Array, breaks: Array) -> Array:
+    """Each row less the mean of the RECENT_ROWS before it in `joined`.
+
+    The means leave out holes, and whatever came before a row that is among `breaks`. A change is a
+    hole where that leaves nothing.
     """
-    count = len(rows)
-    joined = np.concatenate([recent, rows])
-    joined[RECENT_ROWS:][unusable] = np.nan
-    changes = rows - _means(joined)
+    changes: Array = rows - _means(joined)
     for row in breaks.tolist():
-        joined[row : row + RECENT_ROWS] = np.nan
-        after = slice(row, min(row + RECENT_ROWS, count))
-        changes[after] = rows[after] - _means(joined[row : after.stop + RECENT_ROWS])
-    return changes, joined[count:].copy()
+        after = slice(row, min(row + RECENT_ROWS, len(rows)))
+        changes[after] = rows[after] - _means(with_recent(None, joined[RECENT_ROWS:][after]))
+    return changes
+
+
+def recent_of(joined: Array, breaks: Array) -> Array:
+    """The last RECENT_ROWS rows, with holes for any before the last of `breaks`."""
+    recent = joined[-RECENT_ROWS:].copy()
+    if len(breaks):
+        recent[: max(breaks[-1] + 2 * RECENT_ROWS - len(joined), 0)] = np.nan
+    return recent
 
 
 def _means(joined: Array) -> Array:
     absent = np.isnan(joined)
-    if not absent.any():
+    if not np.count_nonzero(absent):
         return _sums(joined) / RECENT_ROWS
     with np.errstate(invalid="ignore"):
         means: Array = _sums(np.where(absent, 0.0, joined)) / _sums(1.0 - absent)
@@ -144,9 +157,7 @@ def _means(joined: Array) -> Array:
 
 
 def _sums(joined: Array) -> Array:
-    """The sum of each RECENT_ROWS rows in a row, without the last."""
-    count = len(joined) - RECENT_ROWS
-    sums: Array = joined[:count] + joined[1 : count + 1]
-    for lag in range(2, RECENT_ROWS):
-        sums += joined[lag : count + lag]
+    """The sum of each four rows in a row, without the last."""
+    pairs = joined[:-2] + joined[1:-1]
+    sums: Array = pairs[:-2] + pairs[2:]
     return sums
