@@ -5,12 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 from streampca.core.errors import (
     DataError,
+    MissingPackageError,
     ModelFileError,
     NotFittedError,
     SettingError,
     StreamPCAError,
     StreamPCAWarning,
 )
+from streampca.core.packages import named_if_missing
 
 if TYPE_CHECKING:
     from streampca.core.estimator import StreamingPCA
@@ -25,6 +27,7 @@ _HOMES = {
 
 __all__ = [
     "DataError",
+    "MissingPackageError",
     "ModelFileError",
     "Monitor",
     "NotFittedError",
@@ -36,10 +39,15 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> Any:
+def _load(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'streampca' has no attribute {name!r}")
-    return getattr(import_module(f"streampca.{_HOMES[name]}"), name)
+    with named_if_missing(name):
+        return getattr(import_module(f"streampca.{_HOMES[name]}"), name)
+
+
+if not TYPE_CHECKING:  # a type checker would take every misspelled name for a real one
+    __getattr__ = _load
 
 
 def __dir__() -> list[str]:

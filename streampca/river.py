@@ -1,23 +1,26 @@
 """streampca in river pipelines."""
 
 from collections.abc import Hashable, Iterable
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
-from river import base
 
 from streampca.core import frames
 from streampca.core.estimator import StreamingPCA, model_of
 from streampca.core.features import Features
 from streampca.core.growing import GrowingPCA, in_order
 from streampca.core.model import Model
-from streampca.core.options import one_of
+from streampca.core.options import Align, Method, Solver, one_of
+from streampca.core.packages import named_if_missing
 from streampca.core.rows import Array
 from streampca.core.schedule import Phase
 from streampca.monitor.monitor import Monitor, stream_of
 from streampca.monitor.policy import Policy
 from streampca.monitor.reference import Reference
 from streampca.monitor.tracker import Tracker
+
+with named_if_missing("streampca.river"):
+    from river import base
 
 
 def _started(pca: StreamingPCA, names: Iterable[Hashable]) -> Model:
@@ -56,8 +59,8 @@ class PCA(base.Transformer):
     def __init__(
         self,
         n_components: int | float | None = 2,
-        method: str = "auto",
-        solver: str = "auto",
+        method: Method = "auto",
+        solver: Solver = "auto",
         standardize: bool = False,
         whiten: bool = False,
         ddof: int = 1,
@@ -65,9 +68,11 @@ class PCA(base.Transformer):
         warmup: int | None = None,
         half_life: float | None = None,
         window: int | None = None,
-        align: str = "rotate",
+        align: Align = "rotate",
         features: tuple[Hashable, ...] | None = None,
-        absent: str = "zero",
+        absent: Literal["zero", "hole"] = "zero",
+        center: bool = True,
+        background: bool = False,
     ) -> None:
         self.n_components = n_components
         self.method = method
@@ -82,6 +87,8 @@ class PCA(base.Transformer):
         self.align = align
         self.features = features
         self.absent = absent
+        self.center = center
+        self.background = background
         params = self._get_params()
         one_of("absent", params.pop("absent"), ("zero", "hole"))
         self._model = StreamingPCA(**params)

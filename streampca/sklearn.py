@@ -6,9 +6,6 @@ from operator import itemgetter
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.exceptions import NotFittedError
-from sklearn.utils.validation import check_array, validate_data
 
 from streampca.core import frames
 from streampca.core.basis import Basis
@@ -16,8 +13,14 @@ from streampca.core.errors import SettingError
 from streampca.core.estimator import StreamingPCA, model_of
 from streampca.core.features import Features
 from streampca.core.mean import Mean
-from streampca.core.options import Options, whole
+from streampca.core.options import Align, Method, Options, Solver, whole
+from streampca.core.packages import named_if_missing
 from streampca.core.rows import Array, check_weights
+
+with named_if_missing("streampca.sklearn"):
+    from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+    from sklearn.exceptions import NotFittedError
+    from sklearn.utils.validation import check_array, validate_data
 
 FLOATS = (np.float64, np.float32)
 OPTIONS = [field.name for field in fields(Options)]
@@ -69,15 +72,17 @@ class IncrementalPCA(_Attributes, ClassNamePrefixFeaturesOutMixin, TransformerMi
         whiten: bool = False,
         copy: bool = True,
         batch_size: int | None = None,
-        method: str = "auto",
-        solver: str = "auto",
+        method: Method = "auto",
+        solver: Solver = "auto",
         standardize: bool = False,
         ddof: int = 1,
         refresh_every: int | None = None,
         warmup: int | None = None,
         half_life: float | None = None,
         window: int | None = None,
-        align: str = "sign",
+        align: Align = "sign",
+        center: bool = True,
+        background: bool = False,
     ) -> None:
         self.n_components = n_components
         self.whiten = whiten
@@ -92,6 +97,8 @@ class IncrementalPCA(_Attributes, ClassNamePrefixFeaturesOutMixin, TransformerMi
         self.half_life = half_life
         self.window = window
         self.align = align
+        self.center = center
+        self.background = background
 
     def fit(self, X: Any, y: object = None, sample_weight: Any = None) -> Self:
         rows = self._rows(X, reset=True)
@@ -126,6 +133,10 @@ class IncrementalPCA(_Attributes, ClassNamePrefixFeaturesOutMixin, TransformerMi
         basis = self.basis
         scores = Features(len(basis.variances), None).rows(check_array(X, dtype=FLOATS))
         return basis.reconstruct(scores).astype(scores.dtype, copy=False)
+
+    def affine(self) -> tuple[Array, Array]:
+        """(d, k) W and (k,) b such that `X @ W + b` is `transform(X)`."""
+        return self.basis.affine()
 
     def get_covariance(self) -> Array:
         """The covariance under the probabilistic PCA model: the components, plus even noise."""
@@ -266,7 +277,11 @@ class IncrementalPCA(_Attributes, ClassNamePrefixFeaturesOutMixin, TransformerMi
         if not reset and names == (frames.names(X) or []):
             rows = frames.values(X) if names else X
             plain = type(rows) is np.ndarray and rows.dtype.kind in "iuf" and rows.size
-            if plain and rows.shape[1:] == (self._attributes.get("n_features_in_"),):
+            if (
+                plain
+                and rows.dtype != np.float16
+                and rows.shape[1:] == (self._attributes.get("n_features_in_"),)
+            ):
                 return rows
         return validate_data(
             self, X, reset=reset, dtype=FLOATS, accept_sparse="csr", ensure_all_finite=False

@@ -9,19 +9,22 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
-import pyarrow as pa
-from pyspark import TaskContext
-from pyspark.ml.linalg import VectorUDT
-from pyspark.sql import Column, DataFrame, functions, types
-from pyspark.sql.pandas.functions import ArrowUDFType, arrow_udf
 
-from streampca.core import storage, stored
+from streampca.core import storage, stored, vectors
 from streampca.core.errors import DataError, SettingError, StreamPCAError
 from streampca.core.estimator import StreamingPCA, give_model, model_of
 from streampca.core.features import Features, listed
 from streampca.core.model import Model
+from streampca.core.packages import named_if_missing
 from streampca.core.rows import Array, Rows
 from streampca.monitor.monitor import Monitor, stream_of
+
+with named_if_missing("streampca.spark"):
+    import pyarrow as pa
+    from pyspark import TaskContext
+    from pyspark.ml.linalg import VectorUDT
+    from pyspark.sql import Column, DataFrame, functions, types
+    from pyspark.sql.pandas.functions import ArrowUDFType, arrow_udf
 
 Face = TypeVar("Face", bound=StreamingPCA)
 
@@ -85,7 +88,7 @@ def fit(
         raise DataError(problem or "there are no rows to fit")
     width = whole.features.width
     # A vector's values are named as the commands name them, so that the model reads JSON records.
-    final = whole.features.names or [f"{vector}[{i}]" for i in range(width)]
+    final = whole.features.names or vectors.names_of(vector, width)
     whole.rename(Features(width, final, bool(chosen)))
     whole.learner.end_warmup()
     give_model(model, whole)

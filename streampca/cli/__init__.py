@@ -8,11 +8,17 @@ import time
 import warnings
 from typing import Any
 
-import click
+from streampca.core.errors import MissingPackageError, SettingError, StreamPCAError
+from streampca.core.packages import named_if_missing
 
-from streampca.cli import demo, fit, inspect, merge, run, transform
-from streampca.cli.summary import printable
-from streampca.core.errors import SettingError, StreamPCAError
+try:
+    with named_if_missing("the command"):
+        import click
+
+        from streampca.cli import demo, fit, inspect, merge, run, transform
+        from streampca.cli.summary import printable
+except MissingPackageError as missing:
+    sys.exit(f"streampca: {missing}")
 
 log = logging.getLogger("streampca")
 
@@ -28,7 +34,8 @@ class _Formatter(logging.Formatter):
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with named_if_missing("the command"):
+                return super().invoke(ctx)
         except BrokenPipeError:
             raise  # the reader has left, which click ends on quietly
         except OSError as error:

@@ -167,6 +167,16 @@ class Basis:
             return FactorModel(self.components, self.variances, self.noise_variance, self.scale)
         return FullModel(self.covariance)
 
+    def prepare_as(self, other: "Basis") -> None:
+        """Works out now what readers of `other` have needed, so that none has to wait for it."""
+        for name in {"_projection", "_filler"}.intersection(vars(other).copy()):
+            getattr(self, name)
+
+    def affine(self) -> tuple[Array, Array]:
+        """New arrays, (d, k) W and (k,) b, such that the scores of whole rows X are `X @ W + b`."""
+        matrix = self._projection
+        return matrix.copy(), 0.0 - (self.mean.origin + self.mean.offset) @ matrix
+
     def centred(self, rows: Rows) -> Array:
         centred: Array = dense(rows) - self.mean.origin
         if self._offset_matters:

@@ -136,6 +136,10 @@ class Covariance:
         var, scale = column_scales(mean, covariance.diagonal(), options.standardize)
         if np.count_nonzero(var) < len(var):
             covariance[var == 0] = covariance[:, var == 0] = 0
+        if not options.center:
+            mean, bridge = mean.moved_to_zero()
+            covariance += np.outer(bridge, bridge) / degrees_of_freedom(mean.weight, options.ddof)
+            var = covariance.diagonal().copy()
         matrix = covariance / np.outer(scale, scale) if options.standardize else covariance
         count = wanted if isinstance(wanted, int) else len(var)
         if self.pairwise and solve.is_indefinite(covariance):

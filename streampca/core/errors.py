@@ -21,5 +21,9 @@ class NotFittedError(StreamPCAError, ValueError, AttributeError):
     """A read of a model that has learned no rows."""
 
 
+class MissingPackageError(StreamPCAError, ModuleNotFoundError):
+    """A package that this call needs is not installed."""
+
+
 class StreamPCAWarning(UserWarning):
     """Something was left out or could not be refreshed, and the work went on."""

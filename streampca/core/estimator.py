@@ -1,9 +1,10 @@
 """`StreamingPCA`: the public face of a `Model`."""
 
-from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import Any, Protocol, Self, TypeAlias, TypeVar, overload
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streampca.core import frames, storage
 from streampca.core.basis import Basis
@@ -12,16 +13,28 @@ from streampca.core.features import Features
 from streampca.core.fourier import Kernel
 from streampca.core.learned import Learned
 from streampca.core.model import Model
-from streampca.core.options import Options
+from streampca.core.options import Align, Method, Options, Solver
+from streampca.core.overview import Overview
 from streampca.core.rows import Array
 from streampca.core.storage import PathLike
+
+Floats: TypeAlias = NDArray[np.floating[Any]]
+
+
+class _HasColumns(Protocol):
+    @property
+    def columns(self) -> Any: ...
+
+
+Frame = TypeVar("Frame", bound=_HasColumns)
 
 
 class StreamingPCA(Learned):
     """PCA that learns from a stream. The covariance method equals batch PCA of the same rows.
 
     Rows are arrays, lists, dicts, sparse matrices or data frames. NaN, None or an absent key is a
-    missing value. A refused batch changes nothing.
+    missing value. `fit`, `partial_fit` and `transform` also take an iterable of batches, an array
+    on disk, and a column of vectors. A refused batch changes nothing.
 
     Args:
         n_components: A count, a share of the variance, or None for all.
@@ -40,6 +53,8 @@ class StreamingPCA(Learned):
         align: "sign" keeps each component's sign across refreshes. "rotate" also turns the outputs
             so that they stay in their columns when variances cross.
         features: Names to use. None takes them from the first rows.
+        center: Subtract the mean. Without it, scores keep inner products, and `mean_` is zero.
+        background: Solve a stream's refreshes on another thread. Results then depend on timing.
 
     >>> pca = StreamingPCA(1).partial_fit([[0, 0], [3, 4]]).partial_fit([[6, 8]])
     >>> pca.components_.round(6), pca.explained_variance_.round(6)
@@ -54,8 +69,8 @@ class StreamingPCA(Learned):
         self,
         n_components: int | float | None = 0.95,
         *,
-        method: str = "auto",
-        solver: str = "auto",
+        method: Method = "auto",
+        solver: Solver = "auto",
         standardize: bool = False,
         whiten: bool = False,
         ddof: int = 1,
@@ -63,8 +78,10 @@ class StreamingPCA(Learned):
         warmup: int | None = None,
         half_life: float | None = None,
         window: int | None = None,
-        align: str = "sign",
+        align: Align = "sign",
         features: Sequence[Hashable] | None = None,
+        center: bool = True,
+        background: bool = False,
     ) -> None:
         options = Options(
             n_components=n_components,
@@ -78,6 +95,8 @@ class StreamingPCA(Learned):
             half_life=half_life,
             window=window,
             align=align,
+            center=center,
+            background=background,
         )
         self._model = Model(options, self._kernel)
         if isinstance(features, str):
@@ -96,19 +115,30 @@ class StreamingPCA(Learned):
     def fit(self, X: Any, y: object = None, sample_weight: Any = None) -> Self:
         """Starts again from `X`. A stream that follows needs no warm-up."""
         model = self._model.emptied()
-        _learn_batch(model, X, sample_weight)
+        model.learn(X, sample_weight)
         if not model.n_samples:
             raise DataError("there are no rows to fit")
         model.learner.end_warmup()
+        if model.options.background:  # or the stream's first row would wait for it
+            model.learner.refresh()
         self._model = model
         return self
 
+    @overload
+    def fit_transform(self, X: Frame, y: object = None, sample_weight: Any = None) -> Frame: ...  # type: ignore[overload-overlap]
+    @overload
+    def fit_transform(self, X: object, y: object = None, sample_weight: Any = None) -> Floats: ...
     def fit_transform(self, X: Any, y: object = None, sample_weight: Any = None) -> Any:
+        if isinstance(X, Iterator) or hasattr(X, "read_next_batch"):
+            raise DataError(
+                f"fit_transform reads its rows twice, and a {type(X).__name__} gives them once: "
+                "call fit, then transform on a new one"
+            )
         return self.fit(X, y, sample_weight).transform(X)
 
     def partial_fit(self, X: Any, y: object = None, sample_weight: Any = None) -> Self:
         """Learns (n, d) rows, from one up. Weights are frequencies. Nothing is solved yet."""
-        _learn_batch(self._model, X, sample_weight)
+        self._model.learn(X, sample_weight)
         return self
 
     def merge(self, other: "StreamingPCA") -> Self:
@@ -118,6 +148,10 @@ class StreamingPCA(Learned):
 
     # Stream verbs: the basis changes when warm-up ends, and then every `refresh_every` rows.
 
+    @overload
+    def transform_then_learn(self, X: Frame) -> Frame: ...  # type: ignore[overload-overlap]
+    @overload
+    def transform_then_learn(self, X: object) -> Floats: ...
     def transform_then_learn(self, X: Any) -> Any:
         """(n, k) scores, each on the basis of the last refresh before its row."""
         with self._model.locked(), self._model.threads():
@@ -131,19 +165,30 @@ class StreamingPCA(Learned):
 
     # Reads
 
+    @overload
+    def transform(self, X: Frame) -> Frame: ...  # type: ignore[overload-overlap]
+    @overload
+    def transform(self, X: object) -> Floats: ...
     def transform(self, X: Any) -> Any:
-        """(n, k) scores: a frame for a frame, float32 for float32."""
-        model = self._model
-        rows = model.rows(X)
-        return frames.like(X, model.project_roughly(rows).astype(rows.dtype, copy=False))
+        """(n, k) scores: a frame for a frame, float32 for float32 or float16."""
+        return frames.like(X, self._model.transform(X))
 
+    @overload
+    def transform_one(self, x: Mapping[Any, Any]) -> dict[int, float]: ...  # type: ignore[overload-overlap]
+    @overload
+    def transform_one(self, x: object) -> Floats: ...
     def transform_one(self, x: Any) -> Any:
         """One row's scores: a dict keyed 0..k-1 for a dict, an array otherwise."""
         scores = self._model.project_one(x)
         if type(x) is dict or isinstance(x, Mapping):
             return dict(enumerate(scores.tolist()))
-        return scores.astype(np.float32) if getattr(x, "dtype", None) == np.float32 else scores
+        is_narrow = getattr(getattr(x, "dtype", None), "char", None) in ("f", "e")
+        return scores.astype(np.float32) if is_narrow else scores
 
+    @overload
+    def inverse_transform(self, X: Frame) -> Frame: ...  # type: ignore[overload-overlap]
+    @overload
+    def inverse_transform(self, X: object) -> Floats: ...
     def inverse_transform(self, X: Any) -> Any:
         """(n, d) rows from (n, k) scores."""
         model = self._model
@@ -159,12 +204,26 @@ class StreamingPCA(Learned):
         self._model.learner.refresh()
         return self
 
+    def affine(self) -> tuple[Array, Array]:
+        """(d, k) W and (k,) b such that `X @ W + b` is `transform(X)`, for rows without holes."""
+        if self._model.kernel:
+            raise SettingError("a kernel model has no affine form: its scores are not linear")
+        return self.basis.affine()
+
+    def summary(self) -> Overview:
+        """Each component's variance and leading loadings, as a table."""
+        model = self._model
+        return Overview.of(self.basis, () if model.kernel else model.names)
+
     # Saving
 
-    def save(self, path: PathLike) -> None:
-        """Writes an `.npz` file, whole or not at all, from which learning resumes exactly."""
+    def save(self, path: PathLike, learned: bool = True) -> None:
+        """Writes an `.npz` file, whole or not at all, from which learning resumes exactly.
+
+        With `learned=False` it holds about k x d numbers, and can only project.
+        """
         with self._model.locked():
-            storage.save({"model": self._model.state()}, path)
+            storage.save({"model": self._model.state(learned)}, path)
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
@@ -205,12 +264,6 @@ class StreamingPCA(Learned):
         if not (names := self._model.features.names):
             raise AttributeError("feature_names_in_: the model's features have no names")
         return np.fromiter(names, object)
-
-
-def _learn_batch(model: Model, X: Any, sample_weight: Any) -> None:
-    if model.started or not isinstance(X, list | tuple) or X:  # an empty list has no width
-        with model.locked(), model.threads():
-            model.add(*model.admit(X, sample_weight))
 
 
 # For the other layers.

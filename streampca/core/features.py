@@ -1,6 +1,7 @@
 """Turns what users pass (arrays, lists, dicts, sparse matrices, frames) into checked rows."""
 
 import math
+import os
 import struct
 import warnings
 from collections import Counter
@@ -11,11 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from streampca.core import frames
+from streampca.core import frames, vectors
 from streampca.core.errors import DataError, SettingError, StreamPCAWarning
+from streampca.core.locks import cached_property
 from streampca.core.rows import MAX_MAGNITUDE, Array, Rows, check_values, is_sparse, refuse
 
 MAX_REPORTED_KEYS = 100
+EACH_IN_TURN = "only a model's fit, partial_fit and transform take batches, so pass each in turn"
+SINGLE_ROW = "put a single row in a list, or use learn_one and transform_one"
 
 
 def listed(names: Iterable[object], most: int = 8) -> str:
@@ -57,6 +61,8 @@ class Features:
     def of(cls, data: Any) -> "Features":
         """The columns of a first batch."""
         names = frames.names(data)
+        if names:
+            names = frames.spelled_out(names, frames.vector_lengths(data))
         if _are_dicts(data):
             names = list(dict.fromkeys(name for record in data for name in record))
         if names is not None:
@@ -65,13 +71,20 @@ class Features:
 
     def rows(self, data: Any, absent_is_hole: bool = False) -> Rows:
         """Checked (n, d) rows, float32 or float64. A float array is not copied."""
+        columns = None
         if not isinstance(data, np.ndarray):
             if _are_dicts(data):
                 packed = b"".join(map(self.pack, data, range(len(data))))
                 return np.frombuffer(packed).reshape(-1, self.width)
             if (columns := frames.names(data)) is not None:
                 data = self._frame_values(data, columns, absent_is_hole)
-        rows = _matrix(data, self)
+        try:
+            rows = _matrix(data, self)
+        except DataError as error:
+            if not (columns and self._vectors and len(self._columns) > 1):
+                raise
+            alone = f"frame[{next(iter(self._vectors))!r}]"
+            raise DataError(f"{error}; to use only the vectors, pass {alone}") from None
         if rows.shape[1] != self.width:
             raise DataError(
                 f"the rows have {rows.shape[1]} features and the model has {self.width}"
@@ -134,10 +147,32 @@ class Features:
         matrix: Array = rows.toarray() if is_sparse(rows) else rows
         return matrix
 
+    @cached_property
+    def _vectors(self) -> dict[Hashable, int]:
+        """The vector columns that the names spell out, and their lengths."""
+        return vectors.lengths_in(self.names or ())
+
+    @cached_property
+    def _columns(self) -> list[Hashable]:
+        """The names, with each vector's own in place of those of its values."""
+        owners = {n: c for c, length in self._vectors.items() for n in vectors.names_of(c, length)}
+        columns = list(dict.fromkeys(owners.get(name, name) for name in self.names or ()))
+        in_order = tuple(frames.spelled_out(columns, self._vectors)) == self.names
+        return columns if in_order else list(self.names or ())
+
     def _frame_values(self, frame: Any, columns: list[Hashable], absent_is_hole: bool) -> Array:
-        if not self.names or tuple(columns) == self.names:
+        if tuple(columns) == self.names or (not self.names and len(columns) == self.width):
             return frames.values(frame)
+        if not self.names:
+            if not (found := frames.vector_lengths(frame)):
+                return frames.values(frame)
+            every = list(range(len(columns)))
+            return frames.with_vectors(frame, every, list(map(found.get, columns)))
         place = {name: index for index, name in enumerate(columns)}
+        if not place.keys().isdisjoint(self._vectors) and place.keys() >= set(self._columns):
+            self._report_unknown([name for name in columns if name not in self._vectors])
+            places = [place[name] for name in self._columns]
+            return frames.with_vectors(frame, places, list(map(self._vectors.get, self._columns)))
         absent = [name for name in self.names if name not in place]
         if absent and not absent_is_hole:
             raise DataError(f"the frame lacks {listed(absent)}")
@@ -200,7 +235,7 @@ def _number(value: Any, row: int, column: int, names: Sequence[Hashable] | None)
 
 
 def _matrix(data: Any, features: Features | None) -> Rows:
-    if type(data) is np.ndarray:
+    if type(data) is np.ndarray and data.ndim == 2:
         matrix = data
     elif is_sparse(data):
         from scipy import sparse
@@ -212,14 +247,16 @@ def _matrix(data: Any, features: Features | None) -> Rows:
     elif isinstance(data, np.ma.MaskedArray):
         matrix = np.where(data.mask, np.nan, data.data)
     else:
-        matrix = _from_lists(data, features)
+        stacked = vectors.matrix_of(data, features.width if features else None)
+        matrix = _from_lists(data, features) if stacked is None else stacked
     if matrix.ndim != 2:
-        raise DataError(
-            f"expected a table of rows, got {type(data).__name__} of shape {matrix.shape}: "
-            "put a single row in a list, or use learn_one and transform_one"
-        )
+        shape = f" of shape {matrix.shape}" if matrix.ndim else ""
+        advice = _advice(data, matrix)
+        raise DataError(f"expected a table of rows, got {type(data).__name__}{shape}: {advice}")
     if matrix.dtype.kind in "biuf":
-        return matrix if matrix.dtype in (np.float32, np.float64) else matrix.astype(np.float64)
+        if matrix.dtype in (np.float32, np.float64):
+            return matrix
+        return matrix.astype(np.float32 if matrix.dtype.char in "ef" else np.float64)
     if is_sparse(matrix) or matrix.dtype.kind in "mM":
         raise DataError(f"the rows hold {matrix.dtype}, which is not a real number")
     names = features.names if features and features.width == matrix.shape[1] else None
@@ -227,6 +264,26 @@ def _matrix(data: Any, features: Features | None) -> Rows:
         _number(value, i, j, names) for (i, j), value in np.ndenumerate(matrix.astype(object))
     ]
     return np.array(numbers).reshape(matrix.shape)
+
+
+def _advice(data: Any, matrix: Array) -> str:
+    """How to make a table of what is not one."""
+    if isinstance(data, str | bytes | os.PathLike):
+        return "read the file first, or give its name to the streampca command"
+    if isinstance(data, Mapping):
+        if all(np.ndim(value) == 0 for value in data.values()):
+            return SINGLE_ROW
+        return "pass the one array that holds the rows, or make a frame of the columns"
+    if matrix.ndim > 2:
+        flatten = "flatten each sample with reshape(len(X), -1)"
+        return EACH_IN_TURN if isinstance(data, list | tuple) else flatten
+    if matrix.ndim == 1 and isinstance(next(iter(matrix.tolist()), None), str):
+        return "it holds text, which must be made into vectors first"
+    if matrix.ndim == 1:
+        return f"{SINGLE_ROW}; for a single feature, give it a second axis"
+    if isinstance(data, Iterable):
+        return EACH_IN_TURN
+    return "pass an array, a frame, or a list of rows"
 
 
 def _from_lists(data: Any, features: Features | None) -> Array:

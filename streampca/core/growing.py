@@ -105,17 +105,11 @@ class GrowingPCA:
 
     def _basis(self, model: Model, single: bool) -> Basis:
         learner = model.learner
-        if learner.phase is LIVE:
-            return learner.basis(single)
-        if len(self._starts) > 1:
+        if learner.phase is not LIVE and len(self._starts) > 1:
             last, count = learner.last_basis, learner.n_samples + len(self._starts) - 1
             if not (single and last and count < PROVISIONAL_GROWTH * last.n_samples):
                 self.flush()
-                return self._basis(model, single)
-        basis = learner.basis(single)
-        # New keys lengthen the warm-up, and whatever is fed these scores is already learning.
-        learner.keep_alignment()
-        return basis
+        return model.learner.basis(single)
 
     def _pack_whole(self, model: Model, record: Mapping[Hashable, Any]) -> bytes | None:
         if self._pinned or 0 < len(record) == len(model.names):

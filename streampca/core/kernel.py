@@ -1,9 +1,29 @@
 """Kernel PCA for a stream: random Fourier features before the same estimator."""
 
-from typing import Any
+from collections.abc import Hashable, Sequence
+from typing import TypedDict, Unpack
 
 from streampca.core.estimator import StreamingPCA
 from streampca.core.fourier import Kernel
+from streampca.core.options import Align, Method, Solver
+
+
+class _Options(TypedDict, total=False):
+    """The keywords of `StreamingPCA`, for type checkers."""
+
+    method: Method
+    solver: Solver
+    standardize: bool
+    whiten: bool
+    ddof: int
+    refresh_every: int | None
+    warmup: int | None
+    half_life: float | None
+    window: int | None
+    align: Align
+    features: Sequence[Hashable] | None
+    center: bool
+    background: bool
 
 
 class StreamingKernelPCA(StreamingPCA):
@@ -29,7 +49,7 @@ class StreamingKernelPCA(StreamingPCA):
         gamma: float | None = None,
         seed: int = 0,
         n_random_features: int = 512,
-        **options: Any,
+        **options: Unpack[_Options],
     ) -> None:
         self._kernel = Kernel(gamma, seed, n_random_features)
         super().__init__(n_components, **options)

@@ -6,9 +6,10 @@ Everything here takes checked rows. One thread may learn while others read `basi
 import copy
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from enum import Enum, auto
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -45,6 +46,15 @@ class Unsolved(Enum):
 BATCH = Unsolved.BATCH
 WARM_UP = Unsolved.WARM_UP
 LIVE = Phase.LIVE
+
+
+class Refresh(NamedTuple):
+    """What a basis is to be, decided at the row where it falls due."""
+
+    n_samples: int
+    lasting: bool
+    keeps_k: bool
+    after_batch: bool
 
 
 class Learner:
@@ -131,6 +141,18 @@ class Learner:
             learner._solve()
         return learner
 
+    @contextmanager
+    def all_or_nothing(self) -> Iterator[None]:
+        """Holds the lock, and forgets what is learned inside if that ends in an error."""
+        with self.lock:
+            self._flush()
+            before = vars(self) | {"_memory": copy.deepcopy(self._memory), "_buffer": bytearray()}
+            try:
+                yield
+            except BaseException:
+                vars(self).update(before)
+                raise
+
     # Batch verbs
 
     def add(self, rows: Rows, weights: Array | None = None) -> None:
@@ -165,8 +187,7 @@ class Learner:
     def summary(self) -> Summary:
         """A copy of what has been learned."""
         with self.lock:
-            self._flush()
-            return copy.deepcopy(self._memory.total())
+            return copy.deepcopy(self._total())
 
     # Stream verbs
 
@@ -190,7 +211,7 @@ class Learner:
             self._buffer += row
             self.n_samples += 1
             if len(self._buffer) >= self._capacity:
-                self._flush()
+                self._spill()
             self._after_stream()
 
     def project_then_learn(self, rows: Rows) -> Array:
@@ -251,7 +272,7 @@ class Learner:
             ends_warmup = self.phase is not LIVE
             self.phase = LIVE
             self._due = self._next_refresh()
-            self._solve(ends_warmup)
+            self._solve_for_stream(ends_warmup)
         elif self.phase is not LIVE:
             self._unsolved = WARM_UP
 
@@ -266,11 +287,15 @@ class Learner:
         if weights is None and isinstance(rows, np.ndarray) and 8 * rows.size < self._capacity // 2:
             self._buffer += rows.astype(np.float64, copy=False).tobytes()
             if len(self._buffer) >= self._capacity:
-                self._flush()
+                self._spill()
         else:
             self._flush()
             self._memory.add(rows, weights)
         self.n_samples += rows.shape[0]
+
+    def _spill(self) -> None:
+        """Unlike `_flush`, it may return while the rows are on their way to the summary."""
+        self._flush()
 
     def _flush(self) -> None:
         if self._buffer:
@@ -288,15 +313,13 @@ class Learner:
             with self.lock:
                 last = self._basis
                 recent = last and self.n_samples < PROVISIONAL_GROWTH * last.n_samples
-                if self._unsolved and not (single and recent and self._unsolved is WARM_UP):
+                if self._unsolved is BATCH:
                     self._solve()
+                elif self._unsolved and not (single and recent):
+                    self._solve_for_stream()
         if self._basis is None:
             raise NotFittedError("the model has learned no rows yet")
         return self._basis
-
-    def keep_alignment(self) -> None:
-        """Aligns the next lasting basis with the current one, even if that is provisional."""
-        self._anchor = self._basis
 
     def refresh(self) -> None:
         with self.lock:
@@ -304,43 +327,56 @@ class Learner:
                 self._due = self._next_refresh()
                 self._solve()
 
+    def _solve_for_stream(self, ends_warmup: bool = False) -> None:
+        """Unlike `_solve`, it may return before the basis is ready."""
+        self._solve(ends_warmup)
+
     def _solve(self, ends_warmup: bool = False) -> None:
         if not self.n_samples:
             raise NotFittedError("the model has learned no rows yet")
+        self._carry_out(self._plan(ends_warmup), self._total)
+        self._unsolved = None
+
+    def _total(self) -> Summary:
+        self._flush()
+        return self._memory.total()
+
+    def _plan(self, ends_warmup: bool) -> Refresh:
+        live = self.phase is LIVE
         after_batch = self._unsolved is BATCH
-        lasting = self.phase is LIVE or after_batch
-        previous = self._anchor if lasting else self._basis
-        wanted = self.options.n_components
-        if self.phase is LIVE and previous and not (after_batch or ends_warmup):
-            wanted = len(previous.variances)
+        keeps_k = live and not (after_batch or ends_warmup)
+        return Refresh(self.n_samples, live or after_batch, keeps_k, after_batch)
+
+    def _carry_out(self, refresh: Refresh, summary: Callable[[], Summary]) -> None:
         started = time.perf_counter()
         try:
-            self._flush()
-            basis = self._basis_of(self._memory.total(), wanted, previous)
+            basis = self._basis_of(summary(), refresh)
         except np.linalg.LinAlgError as error:
-            if after_batch and not self._basis:
+            if refresh.after_batch and not self._basis:
                 raise
             self.failures += 1
             # A stream must go on even without a first basis: it gives zeros until the next.
             self._basis = self._basis or self._null_basis()
-            self._unsolved = None
-            message = f"the refresh at row {self.n_samples} failed ({error}): the last basis stays"
-            warnings.warn(message, StreamPCAWarning, stacklevel=2)
+            failed = f"the refresh at row {refresh.n_samples} failed ({error})"
+            warnings.warn(f"{failed}: the last basis stays", StreamPCAWarning, stacklevel=2)
             return
         self._basis = basis
-        self._unsolved = None
         self.solved_at = time.time()
         self.solve_seconds.observe(time.perf_counter() - started)
-        if lasting:
+        if refresh.lasting:
             self._anchor = basis
 
-    def _basis_of(self, summary: Summary, wanted: float | None, previous: Basis | None) -> Basis:
+    def _basis_of(self, summary: Summary, refresh: Refresh) -> Basis:
+        options = self.options
+        anchor = self._anchor
+        wanted = len(anchor.variances) if anchor and refresh.keeps_k else options.n_components
+        # Rotated outputs may have been stored since the first row, so their chain is never broken.
+        # Signs pass over the provisional bases, and so do not depend on how the warm-up was cut.
+        previous = anchor if refresh.lasting and options.align == "sign" else self._basis
         solvable = min(wanted, self.width) if isinstance(wanted, int) else wanted
-        spectrum = summary.solve(self.options, solvable)
+        spectrum = summary.solve(options, solvable)
         serial = self._basis.id + 1 if self._basis else 1
-        return Basis.of(
-            spectrum, self.options, wanted, previous, id=serial, n_samples=self.n_samples
-        )
+        return Basis.of(spectrum, options, wanted, previous, id=serial, n_samples=refresh.n_samples)
 
     def _null_basis(self) -> Basis:
         k = self.options.n_components or self.width

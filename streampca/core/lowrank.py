@@ -229,14 +229,22 @@ class LowRank:
 
     def solve(self, options: Options, wanted: int | float | None) -> Spectrum:
         self._flush()
-        return self._spectrum(options.ddof, wanted if isinstance(wanted, int) else 1)
+        return self._spectrum(
+            options.ddof, wanted if isinstance(wanted, int) else 1, options.center
+        )
 
-    def _spectrum(self, ddof: int, count: int) -> Spectrum:
+    def _spectrum(self, ddof: int, count: int, center: bool = True) -> Spectrum:
         """The sketch's directions, then null ones to make up `count`."""
         freedom = degrees_of_freedom(self.column_weights, ddof)
         var, scale = column_scales(self.mean, self.squares / freedom, self.standardize)
         gain = (var > 0) / scale / np.sqrt(freedom)
         sketch = self.sketch * gain
+        mean = self.mean
+        if not center:
+            mean, bridge = mean.moved_to_zero()
+            bridge /= np.sqrt(degrees_of_freedom(mean.weight, ddof))
+            sketch = np.vstack([sketch, bridge / scale])
+            var = var + bridge**2
         values, vectors = _left_singular(sketch, len(sketch))
         live = values > null_level(len(sketch)) * values.max(initial=0)
         values = values[live]
@@ -247,7 +255,7 @@ class LowRank:
             values = np.append(values, np.zeros(len(extra)))
         total = float((var / scale**2).sum())
         bound = min((self.lost * gain**2).max(), max(total - values.sum(), 0.0))
-        return Spectrum(self.mean, var, scale, values, axes, total, None, float(bound))
+        return Spectrum(mean, var, scale, values, axes, total, None, float(bound))
 
 
 def _kept(matrix: Array, rank: int) -> tuple[Array, float]:

@@ -45,6 +45,11 @@ class Mean(NamedTuple):
     def with_columns(self, change: ColumnChange) -> "Mean":
         return Mean(self.weight, change.take(self.origin), change.take(self.offset))
 
+    def moved_to_zero(self) -> tuple["Mean", Array]:
+        """A mean of zero, and the bridge that makes a scatter about this mean one about zero."""
+        zero = Mean.empty(len(self.origin))._replace(weight=self.weight)
+        return zero, (self.origin + self.offset) * math.sqrt(self.weight)
+
     def pooled(self, other: "Mean") -> tuple["Mean", Array]:
         """The joint mean, and the bridge."""
         # Moving the heavier side keeps a forgotten outlier's rounding out of the result.

@@ -1,18 +1,22 @@
 """`Model`: features, a kernel if there is one, and a learner. `StreamingPCA` is its public face."""
 
+from collections import deque
 from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from streampca.core.background import BackgroundLearner
+from streampca.core.batches import Batches, split
 from streampca.core.columns import ColumnChange
-from streampca.core.errors import NotFittedError, SettingError
+from streampca.core.errors import DataError, NotFittedError, SettingError
 from streampca.core.features import Features, listed, one_row
 from streampca.core.fourier import Kernel, inputs_of, refuse_holes
 from streampca.core.learner import Learner
 from streampca.core.locks import fork_safe_lock
 from streampca.core.options import Options
+from streampca.core.projector import Projector, projecting_state
 from streampca.core.rows import Array, Rows, block_rows, check_weights, padded, spans, take
 from streampca.core.storage import State
 from streampca.core.threads import for_width
@@ -90,7 +94,7 @@ class Model:
         width = self._learner_width(features)
         if not growing:
             self.options.check_count(width)
-        learner = Learner(self.options, width)
+        learner = _new_learner(self.options, width)
         self.kernel = self.kernel and self.kernel.drawn(features.width)
         self._hold(features, learner)
 
@@ -131,6 +135,56 @@ class Model:
         if not self._learner:
             self.start(features)
         return rows, weights
+
+    def learn(self, X: Any, sample_weight: Any = None) -> None:
+        """Learns all of any input as a batch, or none of it."""
+        X = self._split(X)
+        if not isinstance(X, Batches):
+            if self.started or not isinstance(X, list | tuple) or X:  # an empty list has no width
+                with self.locked(), self.threads():
+                    self.add(*self.admit(X, sample_weight))
+        elif self._learner:
+            with self._learner.all_or_nothing():
+                self._learn_batches(X, sample_weight)
+        else:
+            draft = self.emptied()
+            draft._learn_batches(X, sample_weight)
+            vars(self).update(vars(draft))
+
+    def _learn_batches(self, batches: Batches, sample_weight: Any) -> None:
+        one_each = np.ndim(sample_weight) > 0
+        weights = check_weights(sample_weight, len(sample_weight)) if one_each else None
+
+        def learn(batch: Any) -> tuple[int, None]:
+            rows, shares = self.admit(batch, None if one_each else sample_weight)
+            if weights is not None:
+                shares = weights[batches.rows_done :][: rows.shape[0]]
+                if len(shares) < rows.shape[0]:
+                    raise DataError(f"sample_weight has {len(weights)} values, for more rows")
+            with self.locked(), self.threads():
+                self.add(rows, shares)
+            return rows.shape[0], None
+
+        deque(batches.map(learn), maxlen=0)
+        if weights is not None:
+            check_weights(weights, batches.rows_done)
+
+    def transform(self, X: Any) -> Array:
+        """(n, k) scores of any input, in the precision of its rows, and all on one basis."""
+        X = self._split(X)
+        if not isinstance(X, Batches):
+            rows = self.rows(X)
+            return self.project_roughly(rows).astype(rows.dtype, copy=False)
+        basis = self.learner.basis()
+
+        def project(batch: Any) -> tuple[int, Array]:
+            rows = self.rows(batch)
+            return rows.shape[0], self._scores(rows, basis.project).astype(rows.dtype, copy=False)
+
+        return padded(list(X.map(project)) or [np.empty((0, len(basis.variances)))])
+
+    def _split(self, X: Any) -> Any:
+        return split(X, self._features.width if self._features else None)
 
     def _checked(self, features: Features, X: Any) -> Rows:
         rows = features.rows(X)
@@ -238,13 +292,13 @@ class Model:
 
     # Saving
 
-    def state(self) -> State:
+    def state(self, learned: bool = True) -> State:
         """Shares arrays with the model: stay in `locked()` until it is written."""
         kind = "kernel" if self.kernel else "pca"
         state: State = {"kind": kind, "arguments": self.arguments(), "features": None}
-        if self.started:
+        if self.started or not learned:
             state["features"] = self.features.state()
-            state["learner"] = self.learner.state()
+            state["learner"] = self.learner.state() if learned else projecting_state(self.learner)
             if self.kernel:  # a later numpy may draw other frequencies from the same seed
                 state["frequencies"] = self.kernel.frequencies
         return state
@@ -258,8 +312,14 @@ class Model:
         if state.features:
             features = Features(**state.features.values())
             width = model._learner_width(features)
-            model._hold(features, Learner(model.options, width, state.learner))
+            model._hold(features, _new_learner(model.options, width, state.learner))
         return model
+
+
+def _new_learner(options: Options, width: int, state: "stored.Learner | None" = None) -> Learner:
+    if state and state.summary is None:
+        return Projector(options, width, state)
+    return (BackgroundLearner if options.background else Learner)(options, width, state)
 
 
 def _order(mine: Features, theirs: Features) -> Array | None:

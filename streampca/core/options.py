@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, Literal, TypeAlias, get_args
 
 from streampca.core.errors import SettingError
 
@@ -11,11 +11,11 @@ AUTO_EXACT_WIDTH = 4096
 MAX_WIDTH = 2**24
 # A sketch needs a fixed size, so under method="svd" a share chooses among this many components.
 MAX_SKETCHED_SHARE = 100
-CHOICES = {
-    "method": ("auto", "covariance", "svd"),
-    "solver": ("auto", "eigh", "svd"),
-    "align": ("sign", "rotate"),
-}
+
+Method: TypeAlias = Literal["auto", "covariance", "svd"]
+Solver: TypeAlias = Literal["auto", "eigh", "svd"]
+Align: TypeAlias = Literal["sign", "rotate"]
+CHOICES = {"method": get_args(Method), "solver": get_args(Solver), "align": get_args(Align)}
 
 
 def whole(name: str, value: object, least: int) -> int:
@@ -53,12 +53,14 @@ class Options:
     half_life: float | None = None
     window: int | None = None
     align: str = "sign"
+    center: bool = True
+    background: bool = False
 
     def __post_init__(self) -> None:
         plain: dict[str, object] = {"ddof": whole("ddof", self.ddof, 0)}
         for name, choices in CHOICES.items():
             one_of(name, getattr(self, name), choices)
-        for name in ("standardize", "whiten"):
+        for name in ("standardize", "whiten", "center", "background"):
             one_of(name, getattr(self, name), (False, True))
             plain[name] = bool(getattr(self, name))
         for name in ("refresh_every", "warmup", "window"):
@@ -90,6 +92,8 @@ class Options:
             "half_life": self.half_life,
             "window": self.window,
             "align": self.align,
+            "center": self.center,
+            "background": self.background,
         }
 
     def _check_sketch(self, method: str) -> None:

@@ -6,6 +6,8 @@ that rounding cannot tell from zero is returned as zero.
 
 import numpy as np
 
+from streampca.core import lapack
+from streampca.core.packages import named_if_missing
 from streampca.core.rows import EPSILON, Array
 from streampca.core.threads import quiet_scipy
 
@@ -65,15 +67,13 @@ def by_eigh(matrix: Array, count: int) -> tuple[Array, Array]:
 
 
 def _subset(matrix: Array, count: int) -> tuple[Array, Array] | None:
-    from scipy import linalg
-
-    top = (len(matrix) - count, len(matrix) - 1)
     with quiet_scipy():
-        values, vectors = linalg.eigh(matrix.T, subset_by_index=top, check_finite=False)
+        values, vectors = lapack.top_eigenpairs(matrix, count)
     # LAPACK may return too few when the subset's edge falls among tied eigenvalues.
     return (values, vectors) if len(values) == count else None
 
 
+@named_if_missing("solving")
 def _lanczos(matrix: Array, count: int) -> tuple[Array, Array] | None:
     """The top pairs by ARPACK, or None if they cannot be proved to be the top."""
     from scipy.sparse import linalg
@@ -103,6 +103,7 @@ def _lanczos(matrix: Array, count: int) -> tuple[Array, Array] | None:
     return values, vectors
 
 
+@named_if_missing("solving")
 def by_svd(matrix: Array) -> tuple[Array, Array]:
     """SVD of a Cholesky factor: small variances keep their digits, whatever the columns' scales."""
     from scipy import linalg
@@ -112,10 +113,10 @@ def by_svd(matrix: Array) -> tuple[Array, Array]:
     variances = np.zeros(width)
     with quiet_scipy():
         # Rank is judged on the correlation matrix, where no column outweighs another.
-        upper, pivots, rank, _ = linalg.lapack.dpstrf(unit, tol=10 * null_level(width))
+        factor = lapack.pivoted_cholesky(unit, 10 * null_level(width)) * deviation
+        rank = len(factor)
         if not rank:
             return variances, np.eye(width)
-        factor = np.triu(upper[:rank])[:, pivots.argsort()] * deviation
         # Pivoting grades the factor from large to small, the order in which the SVD is accurate.
         graded, order = linalg.qr(factor, mode="r", pivoting=True, check_finite=False)
     vectors, singular, _ = np.linalg.svd(graded.T)

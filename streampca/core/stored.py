@@ -19,11 +19,14 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Annotated, Any, Literal, TypeAlias, TypeVar, get_type_hints
 
-import msgspec
 import numpy as np
 
 from streampca.core.errors import ModelFileError
+from streampca.core.packages import named_if_missing
 from streampca.core.rows import Array
+
+with named_if_missing("loading a model"):
+    import msgspec
 
 Count: TypeAlias = Annotated[int, msgspec.Meta(ge=0, le=sys.maxsize)]
 Amount: TypeAlias = Annotated[float, msgspec.Meta(ge=0, le=sys.float_info.max)]
@@ -189,10 +192,14 @@ class Learner(Stored):
     warm: bool
     stale: bool
     batch: bool
-    summary: Summary
+    summary: Summary | None  # None if the model was saved only to project
     basis: Basis | None
     provisional: bool
     anchor: Basis | None
+
+    def __post_init__(self) -> None:
+        if self.summary is None and (self.basis is None or self.stale):
+            raise ValueError("it has neither a summary nor a current basis")
 
 
 class Arguments(Stored):
@@ -209,6 +216,8 @@ class Arguments(Stored):
     half_life: float | None
     window: int | None
     align: str
+    center: bool = True
+    background: bool = False
     gamma: float | None = None
     seed: int = 0
     n_random_features: int = 0

@@ -67,7 +67,7 @@ def _sketched(exact: Covariance, options: Options) -> LowRank:
     """The leading directions, and one more, whose cut bounds the error of leaving out the rest."""
     width = len(exact.scatter)
     rank = options.sketch_rank(width)
-    found = exact.solve(replace(options, ddof=0), min(rank + 1, width))
+    found = exact.solve(replace(options, ddof=0, center=True), min(rank + 1, width))
     pairs = exact.all_pairs()
     weights = pairs.weight.diagonal()
     sketch = found.axes[: rank + 1] * np.sqrt(found.variances[: rank + 1, None])

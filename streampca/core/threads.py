@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from streampca.core.locks import fork_safe_lock
+from streampca.core.packages import named_if_missing
 
 THREADED_WIDTH = 512
 HARMED_WIDTHS = range(20, 160)
@@ -26,6 +27,7 @@ def _is_scipys(path: str) -> bool:
 
 
 @cache
+@named_if_missing("solving")
 def _scipy_pools() -> list[Any]:
     import scipy.linalg  # noqa: F401  (loads its BLAS)
     from threadpoolctl import ThreadpoolController
@@ -34,6 +36,7 @@ def _scipy_pools() -> list[Any]:
 
 
 @cache
+@named_if_missing("learning")
 def _numpy_pools() -> list[Any]:
     from threadpoolctl import ThreadpoolController
 
@@ -106,6 +109,10 @@ def suit_width(width: int) -> None:
         from threadpoolctl import threadpool_limits
 
         threadpool_limits(1, "blas")
+
+
+def quiet_numpy() -> AbstractContextManager[None]:
+    return _quiet_numpy
 
 
 def quiet_scipy() -> AbstractContextManager[None]:

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from scipy.linalg import orthogonal_procrustes
 
 from streampca import StreamingPCA
 from tests.oracle import (
@@ -83,7 +84,10 @@ def test_a_stream_does_not_depend_on_its_cuts(seed):
     whole, pieces, singles = case.model().transform_then_learn(rows), case.model(), case.model()
     cut = np.vstack([pieces.transform_then_learn(rows[s]) for s in case.cuts() if s.stop > s.start])
     assert np.isfinite(cut).all()
-    assert_allclose(cut[warmup:], whole[warmup:], atol=1e-8)
+    later = cut[warmup:]
+    if case.options["align"] == "rotate":  # they follow on from the warm-up's, by one fixed turn
+        later = later @ orthogonal_procrustes(later, whole[warmup:])[0]
+    assert_allclose(later, whole[warmup:], atol=1e-8)
     for index, row in enumerate(rows[:400]):
         if index >= warmup:
             assert_allclose(singles.transform_one(row), whole[index], atol=1e-8)

@@ -33,9 +33,9 @@ def test_a_stream_fixes_k_at_warmup_and_batch_verbs_choose_again():
     assert pca.refresh().n_components_ == 5
 
 
-def test_provisional_bases_leave_no_mark():
+def test_provisional_bases_leave_no_mark_on_the_signs():
     rows = correlated(100, 6) * np.linspace(3, 1, 100)[:, None]
-    watched, unwatched = (StreamingPCA(0.9, warmup=50, align="rotate") for _ in range(2))
+    watched, unwatched = (StreamingPCA(0.9, warmup=50) for _ in range(2))
     for row in rows[:50]:
         assert np.isfinite(watched.transform_then_learn([row])).all()
         watched.refresh()
