@@ -5,6 +5,8 @@ from typing import Literal
 
 import msgspec
 
+from streampca.core.errors import SettingError
+
 # Why a field is not a feature yet. One that was passed over for any other reason stays so.
 EMPTY = "empty in the first records"
 RARE = "in too few of the first records"
@@ -45,6 +47,13 @@ class Schema(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     shape: Shape | None = None  # what the records come wrapped in
     only_series: str | None = None  # of metrics read as wide records; any other prefixes its fields
     hints: tuple[str, ...] = ()  # flags that the first records seem to call for, as sentences
+
+    def ignoring(self, names: tuple[str, ...]) -> "Schema":
+        fields = tuple(name for name in self.fields if not is_under(name, names))
+        if self.fields and not fields:
+            raise SettingError("--ignore leaves no feature")
+        ignored = tuple(dict.fromkeys(self.ignored + names))
+        return msgspec.structs.replace(self, fields=fields, ignored=ignored)
 
     def keeps(self, feature: str) -> bool:
         """Whether an assembled column may be a feature."""
