@@ -101,13 +101,13 @@ def failures(count, path):
 
 def test_the_schedules_fail_without_fencing(tmp_path, monkeypatch):
     monkeypatch.setattr(memory.ConsumerGroup, "fence", lambda *_: None)
-    assert any("came out twice" in failure for failure in failures(100, tmp_path))
+    assert any("came out twice" in failure for failure in failures(400, tmp_path))
 
 
 def test_the_schedules_fail_without_replay(tmp_path, monkeypatch):
     monkeypatch.setattr(positions, "learned_in", lambda commit: commit.offset)
     signs = "not learned once", "has lost records"
-    assert any(sign in failure for failure in failures(100, tmp_path) for sign in signs)
+    assert any(sign in failure for failure in failures(400, tmp_path) for sign in signs)
 
 
 # A monitor for each key

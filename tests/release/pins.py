@@ -72,8 +72,9 @@ def table(name):
     return TABLES[name]()
 
 
-def halves(frame):
-    return frame[: len(frame) // 2], frame[len(frame) // 2 :]
+def past_and_future(frame):
+    cut = len(frame) * 3 // 5
+    return frame[:cut], frame[cut:]
 
 
 def in_library(kind, policy, _):
@@ -90,9 +91,9 @@ def in_library(kind, policy, _):
         scores = [pca.transform_then_learn(batch) for batch in batches]
         width = min(part.shape[1] for part in scores)
         return {"scores": np.vstack([part[:, :width] for part in scores])}
-    monitor = Monitor(pca, learn=policy)
-    if policy == "none":
-        past, rows = halves(rows)
+    monitor = Monitor(pca, learn=policy.replace("resumed", "all"))
+    if policy in ("none", "resumed"):
+        past, rows = past_and_future(rows)
         monitor.fit(past)
     result = monitor.score_then_learn(rows)
     return {name: getattr(result, name) for name in (*FIGURES, *VERDICTS, "model")}
@@ -125,8 +126,8 @@ def by_command(source, kind, policy, folder):
     suffix = "csv" if source == "pipe" else source
     frame = table(name)
     output = folder / "out.jsonl"
-    if policy in ("none", "transform"):
-        past, frame = halves(frame)
+    if policy in ("none", "transform", "resumed"):
+        past, frame = past_and_future(frame)
         command("fit", written(past, folder / f"past.{suffix}"), "--save", folder / "m.npz", *flags)
         flags = ["--model", folder / "m.npz"]
     path = written(frame, folder / f"in.{suffix}")
@@ -138,18 +139,17 @@ def by_command(source, kind, policy, folder):
     elif policy == "transform":
         command("transform", path, "-o", output, *flags)
     else:
-        command("run", path, output, "--learn", policy, *flags)
+        command("run", path, output, "--learn", policy.replace("resumed", "all"), *flags)
     lines = [json.loads(line) for line in output.read_text().splitlines()]
     names = *FIGURES, *VERDICTS, "model", "fields"
-    result = {name: [line.get(name) for line in lines] for name in names}
-    if "--model" in flags:  # the id is the saved model's, however many solves its fit took
-        saved = json.loads(command("inspect", flags[1], "--json"))["model"]
-        result["model"] = np.subtract(result["model"], saved)
-    return result
+    return {name: [line.get(name) for line in lines] for name in names}
 
 
-def cases(policies=("all", "none", "fit", "transform")):
-    """Every kind goes through the library and CSV, and three go through the other files."""
+def cases(policies=("all", "none", "resumed", "fit", "transform")):
+    """Every kind goes through the library and CSV, and three go through the other files.
+
+    Under "resumed", a fitted model goes on to learn all.
+    """
     found = {}
     for policy in policies:
         for kind in KINDS:

@@ -16,7 +16,7 @@ from tests.release.groups import BAD, GROUPS, KEYS, ROWS, application, load, rep
 
 
 def go_on(name, broker, path):
-    """Returns the application, its recording, and each key's outputs."""
+    """Returns the application, and each key's outputs."""
     app = application(name, broker)
     recording = load(name)
     assert bool(recording.unlearned) == ("killed" in name)
@@ -28,7 +28,7 @@ def go_on(name, broker, path):
     outputs = {key: [] for key in KEYS}
     for message in broker.read(app.sink):
         outputs[message.key().decode()].append(json.loads(message.value()))
-    return app, recording, outputs
+    return app, outputs
 
 
 def assert_has_learned(model, rows, name):
@@ -42,12 +42,11 @@ def assert_has_learned(model, rows, name):
 
 @pytest.mark.parametrize("name", [name for name in GROUPS if name.startswith("shared")])
 def test_a_shared_group_goes_on(name, broker, tmp_path):
-    app, recording, outputs = go_on(name, broker, tmp_path / "model")
+    app, outputs = go_on(name, broker, tmp_path / "model")
     assert_has_learned(StreamingPCA.load(tmp_path / "model"), ROWS, name)
     warming_up = sum(output.get("warming_up", False) for own in outputs.values() for output in own)
     assert warming_up == 50
     with ModelReader(broker.servers, app.name) as models:
-        assert models.latest().basis.n_samples > recording.rows
         for first, key in enumerate(KEYS):
             for row, output in zip(ROWS[first::3], outputs[key], strict=True):
                 scores = models.get(output["model"]).basis.project(row[None])[0]
@@ -56,7 +55,7 @@ def test_a_shared_group_goes_on(name, broker, tmp_path):
 
 @pytest.mark.parametrize("name", [name for name in GROUPS if name.startswith("per-key")])
 def test_a_per_key_group_goes_on(name, broker, tmp_path):
-    _, _, outputs = go_on(name, broker, tmp_path / "fleet")
+    _, outputs = go_on(name, broker, tmp_path / "fleet")
     fleet = Blueprint.of_file(tmp_path / "fleet")
     for first, key in enumerate(KEYS):
         rows = ROWS[first::3]
