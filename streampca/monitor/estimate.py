@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 EM_STEPS = 15
 # A late column is scored once it has this many rows, or five for each column if that is more.
 ROWS_TO_JOIN = 100
+# The autocorrelation that a late column is taken to have, however little the others do.
+LEAST_MEMORY = 0.5
 
 
 def observed(summary: Summary) -> Array:
@@ -86,28 +88,39 @@ class Estimator:
         self.decay(weight / counts.max(initial=1))
         return sample
 
-    def admit(self, summary: Summary) -> bool:
-        """Notes the columns that have had their first values, and says whether there are any.
+    def admit(self, summary: Summary) -> None:
+        """Notes the columns that have had their first values.
 
         What was filled in for them until now was only a guess, so those rows become early ones.
         """
         if self._unseen is None or not (observed(summary)[self._unseen] > 0).any():
-            return False
+            return
         self._unseen = self._unseen & (observed(summary) == 0)
         self._early = _pooled(self._early, self.holed)
         self.holed = None
-        return True
 
     def _rows_to_join(self, width: int) -> int:
         return max(ROWS_TO_JOIN, 5 * width)
 
+    def _since(self, summary: Summary) -> int:
+        """The weight of the rows since the late columns joined."""
+        assert isinstance(summary, Covariance)
+        return int(summary.mean.weight + (self.holed.mean.weight if self.holed else 0))
+
+    def weights(self, summary: Summary) -> Array:
+        """(d,): the weight of the rows that had each column, or 0 while a late one has too few."""
+        weights = observed(summary)
+        if self._late is not None and self._since(summary) < self._rows_to_join(len(weights)):
+            weights[self._late] = 0
+        return weights
+
     def rows_until_better(self, summary: Summary) -> int | None:
         """After how many more rows a late column's estimate should be made again."""
-        assert isinstance(summary, Covariance)
         if self._late is None or self._unseen is None or (self._late == self._unseen).all():
             return None
-        since = summary.mean.weight + (self.holed.mean.weight if self.holed else 0)
-        return max(int(since), self._rows_to_join(len(self._late)) - int(since))
+        since = self._since(summary)
+        needed = self._rows_to_join(len(self._late))
+        return needed - since if since < needed else since
 
     def solve(self, summary: Summary, memory: float) -> Gaussian:
         """A late column that has too few rows yet gets no variance, and so is not scored."""
@@ -125,7 +138,9 @@ class Estimator:
             slopes = solved(joint[np.ix_(old, old)], joint[np.ix_(old, late)])
             noise = joint[np.ix_(late, late)] - joint[np.ix_(late, old)] @ slopes
             # The regression is young, and errs more on new rows than on its own.
-            noise *= doubt(since.weight, memory) / (1 - len(late) / since.weight) ** 2
+            noise *= (
+                doubt(since.weight, max(memory, LEAST_MEMORY)) / (1 - len(late) / since.weight) ** 2
+            )
             cross = covariance[np.ix_(old, old)] @ slopes
             covariance[np.ix_(old, late)] = cross
             covariance[np.ix_(late, old)] = cross.T
