@@ -10,6 +10,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from streampca.core.holes import RIDGE
 from streampca.core.rows import Array
 from streampca.monitor.distance import LARGEST
 
@@ -132,8 +133,10 @@ def _errors(metric: Metric, pull: Array, named: list[int], holes: list[int]) -> 
 
 
 def solved(matrix: Array, right: Array) -> Array:
-    """Least squares, scaled first so that the columns' units do not matter."""
-    scale = np.sqrt(np.where(matrix.diagonal() > 0, matrix.diagonal(), 1))
-    inverse = np.linalg.pinv(matrix / np.outer(scale, scale), hermitian=True)
-    solution: Array = (inverse / np.outer(scale, scale)) @ right
+    """Solves a symmetric system that may be singular, whatever the units of its columns."""
+    diagonal = matrix.diagonal()
+    scale = np.sqrt(np.where(diagonal > 0, diagonal, 1))
+    scaled = matrix / np.outer(scale, scale)
+    scaled.flat[:: len(scaled) + 1] += RIDGE
+    solution: Array = (np.linalg.solve(scaled, (right.T / scale).T).T / scale).T
     return solution

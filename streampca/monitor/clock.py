@@ -80,13 +80,20 @@ class Clock(NamedTuple):
             return Clock(tuple(stamps[-3:].tolist()), count, pauses), times
         known = np.where(np.isnan(stamps), 0, np.arange(len(stamps)))
         stamps = stamps[np.maximum.accumulate(known)]
-        jumps = np.abs(stamps[2:] - stamps[1:-1]) > min(pauses.longest, WILD_SECONDS)
+        steps = np.abs(stamps[2:] - stamps[1:-1])
+        jumps = np.maximum(steps[1:], steps[:-1])
         times = stamps[3:].copy()
-        for row in np.flatnonzero(jumps[1:] | jumps[:-1]).tolist():
+        rows = np.flatnonzero(jumps > min(pauses.longest, WILD_SECONDS))
+        while len(rows):
+            row = rows[0]
             first, second, third, stamp = stamps[row : row + 4].tolist()
-            # A pause counts one row late, when the stamps on both sides of it have been confirmed.
-            pauses = pauses.after(min(third, stamp) - max(first, second), stamp)
             times[row] = _believed(second, third, stamp)
+            # A pause counts one row late, when the stamps on both sides of it have been confirmed.
+            longest = pauses.longest
+            pauses = pauses.after(min(third, stamp) - max(first, second), stamp)
+            rows = rows[1:]
+            if pauses.longest > longest:
+                rows = rows[jumps[rows] > min(pauses.longest, WILD_SECONDS)]
         return Clock(tuple(stamps[-3:].tolist()), count, pauses), times
 
     def _start(self, times: Array) -> tuple["Clock", Array]:

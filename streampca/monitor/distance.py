@@ -81,10 +81,13 @@ class Mahalanobis:
             bands = spans(len(whitening), BAND)
             parts = [squares(filled[:, : b.stop] @ whitening[: b.stop, b]) for b in bands]
             distance = np.sum(parts, axis=0)
-        if holes is None:
-            return distance / self.usual
-        present = self.moving - (holes & self.live).sum(axis=1)
-        return self.as_if_whole(distance, np.clip(present, 1, self.rank))
+        index: Array = distance / self.usual
+        if holes is not None:
+            present = self.moving - holes @ self.live.astype(float)
+            holed = np.flatnonzero((present < self.moving) & (present > 0))
+            if len(holed):
+                index[holed] = self.as_if_whole(distance[holed], present[holed].clip(max=self.rank))
+        return index
 
     def as_if_whole(self, distance: Array | float, present: Array | float) -> Array:
         """The index of a whole row that is just as unlikely as one with `present` values.

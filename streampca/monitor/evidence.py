@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("streampca")
 
-OPENS_AT = 2.5
+OPENS_AT = 2.0
 CREDIT = 0.5
 # An open episode holds no more than this, which drains in `Policy.patience` quiet rows.
 FULL = 1.5

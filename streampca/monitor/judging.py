@@ -1,7 +1,7 @@
 """Rows judged by a reference, through each view that is in use. Nothing here changes any state."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
@@ -169,9 +169,18 @@ def judge(reference: Reference, rows: Array, times: Array | None, trail: Trail) 
     if times is not None and clock.stamps and has_views(reference):
         _through_views(judged, times, surprise, trail)
     if reference.former and reference.shift_is_recent:
-        before = judge(replace(reference.former, smoothing=None), rows, judged.times, Trail()).level
+        before = _level(reference.former, rows, judged.times)
         judged.anomaly = np.maximum(judged.anomaly, lingering(before))
     return judged
+
+
+def _level(reference: Reference, rows: Array, times: Array | None) -> Array:
+    """The anomaly figure of each row on its own, whatever came before it."""
+    anomaly: Array = reference.scorer.measure(rows).distance / reference.limit
+    if reference.views.daily and times is not None:
+        index = reference.views.daily.see(rows, cycle_of(times)).index
+        anomaly = np.maximum(anomaly, index / reference.limit_of(DAILY))
+    return anomaly
 
 
 def lingering(before: Figure) -> Figure:

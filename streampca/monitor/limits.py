@@ -4,7 +4,8 @@ A model fits its own rows too well, and neighbouring rows too, so a first limit 
 contiguous rows, each scored by a model of the others. In a stream every score is out of sample.
 There the limit is the third highest of the last nine blocks' quantiles, which an incident in a
 block or two does not move. Alarmed rows count too, since a limit fitted to rows that passed it runs
-away. An episode's rows count as lying at the limit, so that they neither raise nor lower it.
+away. No one episode can raise the limit: its rows count as they are only in the block in which it
+opened, and only if they are faint. Otherwise they count as lying at the limit.
 """
 
 import math
@@ -31,8 +32,9 @@ if TYPE_CHECKING:
 RECENT_BLOCKS = 9
 # Real streams have rough spells, so the median block would be exceeded far too often overall.
 TYPICAL_BLOCK = 0.7
-# An episode's alarm can count as it is only up to this many times the limit.
-FAINT = {PLAIN: 5.0, DAILY: 5.0, CHANGE: 2.0}
+# An episode's alarm is faint up to this many times the limit. A real level has rough spells, and
+# the limit must learn them.
+FAINT = {PLAIN: 7.0, DAILY: 7.0, CHANGE: 1.0}
 FOLDS = 10
 FIRM_ROWS = 5
 # Smoothing and the combined index are ruled by slow variation, which only long folds hold out. Wide
@@ -41,9 +43,10 @@ FEW_FOLDS = 3
 SAMPLE_ROWS = 10_000
 SAMPLE_VALUES = 2**24
 SAMPLE_BLOCK = 100
+# A model of fewer rows is young.
 TRUSTED_ROWS = 2000
 # A level's alarms come in runs, and a holiday is a long one, so the daily view is the more sparing.
-SPARING = 0.25
+SPARING = 0.2
 
 
 def rate_of(view: int, views: Container[int], rate: float) -> float:
@@ -117,7 +120,8 @@ class Block:
     ) -> list[tuple[int, float]]:
         """Gives the views and the quantiles of the blocks that these rows finish.
 
-        `within` has the rows that are an episode's alarms, each with its distance from its start.
+        `within` has the rows that are an episode's alarms, each with how many rows into the episode
+        it is, or with infinity if it may not count as it is.
         """
         if within:
             rows = np.fromiter(within, int)

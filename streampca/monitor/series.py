@@ -12,6 +12,7 @@ from streampca.core.options import Options
 from streampca.core.rows import Array, rows_with_holes
 from streampca.core.storage import State
 from streampca.core.summary import absorb
+from streampca.monitor.blame import solved
 from streampca.monitor.clock import DAY
 from streampca.monitor.distance import Mahalanobis
 from streampca.monitor.imputed import half_life_of
@@ -33,6 +34,9 @@ LEAST_EXPLAINED = 0.2
 # A gap of this many times the typical one parts a row from those before it.
 LONG_GAP = 10
 WAITING_ROWS = 128
+# The views are solved again when their rows have grown by this share, or by this many.
+GROWTH = 0.2
+MOST_UNSOLVED = 900
 
 
 class SeriesRows(NamedTuple):
@@ -74,20 +78,22 @@ class ViewSums:
             absorb(self.summary, np.c_[values, cycle], weights * ~rows_with_holes(values))
             return
         distance = view.distance
-        holes = np.isnan(values)
-        weights = weights * ~holes.all(axis=1)
-        deviations = view.see(values, cycle).deviations
-        if holes[weights > 0].any():
+        deviations, holes = view.deviations(values, cycle)
+        if holes is not None:
+            weights = weights * (~holes @ distance.live)
+            holes = holes & (weights > 0)[:, None]
+        if holes is not None and holes.any():
             values = np.where(holes, view.expected(cycle) + deviations, values)
-            unknown = holes & distance.live & (weights > 0)[:, None]
             width = values.shape[1]
-            self.summary.scatter[:width, :width] += distance.model.uncertainty(unknown, weights)
-        absorb(self.summary, np.c_[values, cycle], weights)
-        kept = calm & (weights > 0)
+            self.summary.scatter[:width, :width] += distance.model.uncertainty(holes, weights)
+        if distance.moving < len(distance.live):  # a hole in a constant column
+            values = np.where(np.isnan(values), view.origin, values)
+        absorb(self.summary, np.hstack([values, cycle]), weights)
+        shares = weights * calm
         own_noise = np.maximum(1 - view.tails * distance.diagonal, 1e-6)
-        squares = np.fmin(distance.residuals(deviations[kept]) ** 2 / own_noise, 1e12)
-        shares = weights[kept]
-        self.powers += shares @ ~holes[kept], shares @ squares, shares @ squares**2
+        squares = distance.residuals(deviations).clip(-1e6, 1e6) ** 2 / own_noise
+        self.powers[0] += shares.sum() if holes is None else shares @ ~holes
+        self.powers[1:] += shares @ squares, shares @ (squares * squares)
 
     def decay(self, factor: float) -> None:
         self.summary.decay(factor)
@@ -121,7 +127,7 @@ class ViewSums:
         cross = covariance[width:, :width]
         slopes = np.zeros_like(cross)
         if daily:
-            slopes = np.linalg.lstsq(covariance[width:, width:], cross, rcond=None)[0]
+            slopes = solved(covariance[width:, width:], cross)
         left = covariance[:width, :width] - cross.T @ slopes
         return centre[:width] - centre[width:] @ slopes, slopes, (left + left.T) / 2
 
@@ -164,14 +170,14 @@ class SeriesSums:
         # An update costs as much for one row as for a hundred, so rows wait for more.
         self._waiting: list[SeriesRows] = []
         self._waiting_rows = 0
-        self.has_grown = True  # since it was last solved
+        self._unsolved = 0  # the rows that have come since it was last solved
+        self._solved_weight = 0.0
         self._views = Views()  # those that the waiting rows met
 
     def add(self, views: Views, rows: SeriesRows) -> None:
         if views is not self._views:
             self._flush()
             self._views = views
-        self.has_grown = True
         self._waiting.append(rows)
         self._waiting_rows += len(rows.times)
         if self._waiting_rows >= WAITING_ROWS:
@@ -195,6 +201,7 @@ class SeriesSums:
 
     def _age(self, rows: int) -> None:
         self._rows += rows
+        self._unsolved += rows
         if self._half_life < math.inf:
             self.decay(0.5 ** (rows / self._half_life))
 
@@ -207,7 +214,6 @@ class SeriesSums:
         """Takes in rows that came after all so far."""
         self._flush()
         other._flush()
-        self.has_grown = True
         self._age(other._rows)
         self._level.merge(other._level)
         self._change.merge(other._change)
@@ -215,10 +221,18 @@ class SeriesSums:
         self._first = min(self._first, other._first)
         self._last = max(self._last, other._last)
 
+    @property
+    def has_grown(self) -> bool:
+        """Whether enough rows have come since the last solution to make another worth its cost."""
+        return self._unsolved + self._waiting_rows > min(
+            GROWTH * self._solved_weight, MOST_UNSOLVED
+        )
+
     def solve(self, plain: Mahalanobis, like: Views | None = None) -> Views:
         """The views that can help, or those that `like` has."""
         self._flush()
-        self.has_grown = False
+        self._unsolved = 0
+        self._solved_weight = self._level.weight
         longest_gap = LONG_GAP * math.exp(self._log_gaps / self._rows) if self._rows else math.inf
         least = max(LEAST_ROWS, ROWS_A_COLUMN * len(plain.live))
         if like:
@@ -259,6 +273,8 @@ class SeriesSums:
             "level": self._level.state(),
             "change": self._change.state(),
             "rows": self._rows,
+            "unsolved": self._unsolved,
+            "solved_weight": self._solved_weight,
             "log_gaps": self._log_gaps,
             "span": (self._first, self._last) if self._rows else None,
         }
@@ -269,6 +285,8 @@ class SeriesSums:
         sums._level.restore(state.level)
         sums._change.restore(state.change)
         sums._rows = state.rows
+        sums._unsolved = state.unsolved
+        sums._solved_weight = state.solved_weight
         sums._log_gaps = state.log_gaps
         sums._first, sums._last = state.span or (math.inf, -math.inf)
         return sums

@@ -72,6 +72,8 @@ class SeriesSums(Stored):
     rows: Count
     log_gaps: Amount
     span: tuple[float, float] | None
+    unsolved: Count = 0
+    solved_weight: Amount = 0.0
 
 
 class Series(Stored):

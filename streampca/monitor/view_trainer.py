@@ -43,9 +43,12 @@ class ViewTrainer:
             self._sums = copy.deepcopy(sums)
 
     def solve(self, scorer: Scorer) -> None:
-        # Where no view can help, only more rows can change that.
-        needed = self.views.need_every_row or (self._sums and self._sums.has_grown)
-        if self._sums and needed and scorer.kind == "mahalanobis":
+        """Solves the views again if they have learned enough, or the plain rows' columns differ."""
+        if not self._sums or scorer.kind != "mahalanobis":
+            return
+        view = self.views.daily or self.views.change
+        outdated = view and not np.array_equal(view.distance.live, scorer.distance.live)
+        if outdated or self.views.undecided or self._sums.has_grown:
             self.views = self._sums.solve(scorer.distance)
 
     @property
@@ -62,6 +65,11 @@ class ViewTrainer:
         if self._sums and times is not None:
             series = self._series(scorer, rows, times)
             self.add(series._replace(calm=~series.calm))
+        self._unsettle()
+
+    def _unsettle(self) -> None:
+        """Makes the next `solve` count."""
+        self.views = self.views._replace(undecided=True)
 
     def _series(self, scorer: Scorer, rows: Array, times: Array) -> SeriesRows:
         """Rows that follow no others, all of them to be learned in full."""
@@ -105,6 +113,7 @@ class ViewTrainer:
 
     def drop_columns(self, change: ColumnChange) -> None:
         self._sums = self._sums and self._sums.with_columns(change)
+        self.views = Views(longest_gap=self.views.longest_gap)
 
     def state(self) -> State | None:
         if not self._sums:

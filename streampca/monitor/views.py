@@ -24,12 +24,12 @@ if TYPE_CHECKING:
 VIEWS = PLAIN, DAILY, CHANGE = range(3)
 HARMONICS = 6
 RECENT_ROWS = 4  # which `_sums` adds up in pairs
-_FREQUENCIES = 2j * math.pi / DAY * np.arange(1, HARMONICS + 1)
 
 
 def cycle_of(times: Array) -> Array:
     """(n, 2 * HARMONICS): the cosine and the sine of each harmonic of the day."""
-    waves: Array = np.exp((times % DAY)[:, None] * _FREQUENCIES).view(np.float64)
+    first = np.exp(times % DAY * (2j * math.pi / DAY))
+    waves: Array = first.repeat(HARMONICS).reshape(-1, HARMONICS).cumprod(axis=1).view(np.float64)
     return waves
 
 
@@ -54,24 +54,26 @@ class View:
         values: Array = cycle @ self.slopes + self.origin
         return values
 
-    def see(self, values: Array, cycle: Array) -> Seen:
-        """A row with no value at all has an index of 0."""
+    def deviations(self, values: Array, cycle: Array) -> tuple[Array, Array | None]:
+        """From what is expected, with holes filled; and the holes, if there are any."""
         distance = self.distance
         deviations = values - self.expected(cycle)
         if distance.moving < len(distance.live):
             deviations[:, ~distance.live] = 0
-        holed = rows_with_holes(deviations)
-        if not np.count_nonzero(holed):
-            return Seen(distance.index(deviations, None), deviations, None)
+        holed = rows_with_holes(deviations).nonzero()[0]
+        if not len(holed):
+            return deviations, None
         holes = np.isnan(deviations)
-        empty = holes.sum(axis=1) == distance.moving
-        deviations[empty] = 0
-        holed &= ~empty
-        if holed.any():
-            deviations[holed] = distance.model.fill(deviations[holed])
-        index = distance.index(deviations, holes if holed.any() else None)
-        index[empty] = 0
-        return Seen(index, deviations, holes)
+        empty = holes[holed].sum(axis=1) == distance.moving
+        deviations[holed[empty]] = 0
+        if len(partial := holed[~empty]):
+            deviations[partial] = distance.model.fill(deviations[partial])
+        return deviations, holes
+
+    def see(self, values: Array, cycle: Array) -> Seen:
+        """A row with no value at all has an index of 0."""
+        deviations, holes = self.deviations(values, cycle)
+        return Seen(self.distance.index(deviations, holes), deviations, holes)
 
     def state(self) -> State:
         distance = self.distance

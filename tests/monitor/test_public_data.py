@@ -65,6 +65,80 @@ def test_servers_started_cold(public):
     assert caught >= 29
 
 
+def incidents_of(labels):
+    return np.flatnonzero(np.diff(np.r_[0, labels == 1, 0])).reshape(-1, 2)
+
+
+@pytest.fixture(scope="module")
+def servers(public):
+    """By name: the labels, the scores of a cold start with times, and the episodes."""
+    found = {}
+    for kind, seconds in (("asd", 300), ("smd", 60)):
+        for path in public.glob(f"{kind}/*.csv.gz"):
+            frame = pd.read_csv(path)
+            labels = frame.pop("incident").to_numpy()
+            monitor = Monitor()
+            result = monitor.score_then_learn(frame, seconds * np.arange(len(frame)))
+            found[path.name.split(".")[0]] = labels, result, monitor.episodes_
+    return found
+
+
+@pytest.mark.parametrize(("kind", "least_precision"), [("omi", 0.4), ("machine", 0.85)])
+def test_servers_with_times(servers, kind, least_precision):
+    false, precisions = [], []
+    for name, (labels, result, _) in servers.items():
+        if name.startswith(kind):
+            known = ~np.isnan(labels)
+            false.append(result.alarm[labels == 0].mean())
+            precisions.append(average_precision_score(labels[known], result.anomaly[known]))
+    assert np.mean(false) <= 0.02
+    assert np.mean(precisions) >= least_precision
+
+
+def test_incidents_are_paged(servers):
+    paged, right = [], []
+    for labels, _, episodes in servers.values():
+        incidents = incidents_of(labels) + [-10, 10]
+        spans = [(episode.start, episode.end or len(labels)) for episode in episodes]
+        spans = [span for span in spans if span[1] > np.isnan(labels).sum()]
+        paged += [any(a < stop and b > start for a, b in spans) for start, stop in incidents]
+        right += [
+            any(a < stop and min(b, a + 300) > start for start, stop in incidents) for a, b in spans
+        ]
+    assert 2 / (1 / np.mean(paged) + 1 / np.mean(right)) >= 0.5
+
+
+def test_episodes_name_the_metrics_that_were_blamed(servers, public):
+    right, chance = [], []
+    for _, server, start, end, metrics in pd.read_csv(public / "asd/blamed.csv").itertuples():
+        for episode in servers[server][2]:
+            if start - 10 <= episode.start <= end:
+                right += [name in metrics.split() for name in episode.features]
+                chance.append(len(metrics.split()) / 19)
+    assert len(chance) >= 10
+    assert np.mean(right) > np.mean(chance) + 0.2
+
+
+@pytest.mark.parametrize(
+    ("options", "policy", "timed", "false", "found"),
+    [
+        ({}, {}, False, 0.02, 0.8),
+        ({}, {}, True, 0.02, 0.8),
+        ({}, {"smoothing": 0.3}, False, 0.025, 0.8),
+        ({"method": "svd"}, {}, False, 0.025, 0.6),
+    ],
+)
+def test_plant_false_alarms(plant, options, policy, timed, false, found):
+    def times(run):
+        return 180.0 * np.arange(len(run)) if timed else None
+
+    monitor = Monitor(StreamingPCA(11, standardize=True, **options), **policy)
+    monitor.fit(plant[0], times(plant[0]))
+    alarms = np.array([monitor.score(run, times(run)).alarm for run in plant[1:]])
+    assert alarms[0].mean() <= false
+    assert alarms[1:, 160:].mean() >= found
+
+
 def test_textbook_limits_suit_the_shuttle():
     records, labels = zip(*datasets.Shuttle(), strict=True)
     alarm = Monitor(limits="theory").score_then_learn(list(records)).alarm
