@@ -11,11 +11,10 @@ from pathlib import Path
 
 from streampca.cli import jobs
 from streampca.core import storage
-from streampca.core.errors import DataError, SettingError
+from streampca.core.errors import DataError
 from streampca.core.model import Model
 from streampca.files import sinks, sources
 from streampca.pipeline import stored
-from streampca.pipeline.announce import brief
 from streampca.pipeline.batch import Batch
 from streampca.pipeline.blueprint import Blueprint
 from streampca.pipeline.driver import Driver
@@ -47,9 +46,7 @@ class Fitting(ExitStack):
         self.scores = scores
         self.report = report
         self.color = color
-        self.title = ", ".join(
-            "standard input" if path == "-" else Path(path).name for path in paths[:3]
-        )
+        self.title = title_of(paths)
         blueprint = Blueprint.of(replace(settings, key_ttl=math.inf))  # every row is learned
         self.driver = Driver(blueprint, blueprint.selection(color=color), Stats(), FittingLane)
         self.stop = jobs.abort_on_signal()
@@ -97,21 +94,19 @@ class Fitting(ExitStack):
         for batch in batches:
             if batch:
                 self.driver.selection.require(self.color, "--color")
-                if self.report and batch.keys:
-                    raise SettingError("--report describes one model, and this input has keys")
             yield batch
 
     def _rows(self) -> int:
         return sum(lane.model.n_samples for lane in self.driver.engine.lanes.values())
 
     def _score(self, outputs: list[Sink]) -> None:
-        report = None
-        lane = self.driver.only_lane
-        if self.report and lane:
-            from streampca.observe.report import Report
+        reporter = None
+        passed = passed_over(self.driver)
+        if self.report:
+            from streampca.observe.reporting import Reporter
 
-            report = Report(lane.model, self.color)
-            outputs.append(report)
+            reporter = Reporter(self.driver.selection, self.color)
+            outputs.append(reporter)
         saved = storage.typed(self.driver.state(), stored.File)
         frozen = Blueprint.saved(saved, replace(self.settings, learn="none"))
         driver = Driver(frozen, self.driver.selection, Stats())
@@ -124,21 +119,17 @@ class Fitting(ExitStack):
             log.setLevel(level)
         if sum(driver.stats.outcomes.values()) != sum(self.driver.stats.outcomes.values()):
             raise DataError("the input changed between the two passes over it")
-        if report and self.report:
-            with storage.atomic(self.report) as file:
-                report.save(file, self.title, self._facts(report.model))
+        if reporter and self.report:
+            reporter.report(self.title, models_of(self.driver), passed).save(self.report)
 
-    def _facts(self, model: Model) -> list[tuple[str, str, str]]:
-        stats = self.driver.stats
-        passed = passed_over(self.driver)
-        scaling = "standardized" if model.options.standardize else "not standardized"
-        ratios = model.learner.basis().variance_ratios
-        return [
-            ("Rows", f"{model.n_samples:,}", f"{stats.outcomes['rejected']:,} rejected"),
-            ("Features", f"{len(model.names):,}", f"{scaling}; {stats.holes:,} missing values"),
-            ("Passed over", f"{len(passed):,}", brief(list(passed), 7)),
-            ("Components", f"{len(ratios)}", f"explain {ratios.sum():.1%}"),
-        ]
+
+def title_of(paths: Sequence[str]) -> str:
+    names = ["standard input" if path == "-" else Path(path).name for path in paths]
+    return ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")
+
+
+def models_of(driver: Driver) -> dict[str | None, Model]:
+    return {lane.key: lane.model for lane in driver.engine.lanes.values()}
 
 
 def passed_over(driver: Driver) -> dict[str, str]:

@@ -7,14 +7,17 @@ from typing import Any
 import numpy as np
 
 from streampca.core.basis import Basis
-from streampca.core.rows import Array
+from streampca.core.model import Model
 from streampca.core.schedule import Phase
 from streampca.pipeline.blueprint import shown_names
 from streampca.pipeline.stats import Stats
 
 CHARTED_COMPONENTS = 60
-LOADED_COMPONENTS = 8
-LOADED_FEATURES = 16
+LEADING_FEATURES = 12
+KERNEL = (
+    "This is a kernel model. Its components are curved functions of the features, so it has no "
+    "loadings."
+)
 SHOWN_POINTS = 1200
 SHOWN_EPISODES = 12
 
@@ -25,20 +28,27 @@ def asset(name: str) -> bytes:
     return (resources.files(__package__) / "static" / name).read_bytes()
 
 
-def model_view(basis: Basis, names: list[str], ratios: Array) -> dict[str, Any]:
-    """`ratios` may go on past the components that were kept."""
-    loadings = basis.components[:LOADED_COMPONENTS, -len(names) :]
-    if basis.components.shape[1] > len(names):  # a kernel model's inputs ride along faintly
-        loadings = loadings / np.linalg.norm(loadings, axis=1, keepdims=True).clip(1e-300)
-    largest = np.sort(np.argsort(-np.abs(loadings).max(axis=0), kind="stable")[:LOADED_FEATURES])
-    return {
-        "id": basis.id,
-        "k": len(basis.variances),
-        "explained": float(basis.variance_ratios.sum()),
-        "ratios": ratios[:CHARTED_COMPONENTS].tolist(),
+def model_view(model: Model, kept: Basis, basis: Basis, most: int = 60) -> dict[str, Any]:
+    """`basis` may go on past the components that are `kept`. The `most` first get loadings.
+
+    A kernel model has none: its components are not sums of the features.
+    """
+    names = shown_names(model)
+    axes = basis.components[:most]
+    view = {
+        "k": len(kept.variances),
+        "ratios": basis.variance_ratios[:CHARTED_COMPONENTS].tolist(),
         "width": len(names),
-        "features": [names[column] for column in largest],
-        "loadings": loadings[:, largest].T.round(3).tolist(),
+        "kernel": KERNEL if model.kernel else None,
+    }
+    if model.kernel or axes.shape[1] != len(names):
+        return view
+    leading = np.argsort(-np.abs(axes), axis=1, kind="stable")[:, :LEADING_FEATURES]
+    columns = np.unique(leading)
+    return view | {
+        "features": [names[column] for column in columns],
+        "loadings": axes[:, columns].round(4).tolist(),
+        "leading": columns.searchsorted(leading).tolist(),
     }
 
 
@@ -47,7 +57,7 @@ def live_view(stats: Stats) -> dict[str, Any]:
     trainer = stats.trainer
     model = None
     if trainer and trainer.model.started and (basis := trainer.model.learner.last_basis):
-        model = model_view(basis, shown_names(trainer.model), basis.variance_ratios)
+        model = model_view(trainer.model, basis, basis)
         model["solved"] = trainer.model.learner.solved_at
         model["drift"] = trainer.drift()
         model["warming"] = trainer.phase is Phase.WARMING_UP
