@@ -24,9 +24,12 @@ SHOWN_EPISODES = 200
 @click.option(
     "--label", metavar="COLUMN", help="A column that marks known incidents, such as 0 and 1."
 )
+@click.option("--report", metavar="OUT.html", help="Write a report that works offline.")
 @json_option
 @with_settings("input", "model", "limit", "stream")
-def command(files: tuple[str, ...], label: str | None, as_json: bool, settings: Settings) -> None:
+def command(
+    files: tuple[str, ...], label: str | None, report: str | None, as_json: bool, settings: Settings
+) -> None:
     """Replay FILES exactly as run would, and list the episodes.
 
     With --save, run --model can then go on from where the history ends.
@@ -34,7 +37,7 @@ def command(files: tuple[str, ...], label: str | None, as_json: bool, settings: 
     \b
       streampca backtest january.csv --label incident --save model.npz
     """
-    from streampca.cli import jobs
+    from streampca.cli import fitting, jobs
     from streampca.core import storage
     from streampca.files import sinks, sources
     from streampca.pipeline.backtest import Backtest
@@ -43,20 +46,27 @@ def command(files: tuple[str, ...], label: str | None, as_json: bool, settings: 
     from streampca.pipeline.stats import Stats
 
     jobs.check_files(files)
-    sinks.check_outputs(files, [settings.rejects, settings.episodes, settings.save])
+    sinks.check_outputs(files, [settings.rejects, settings.episodes, settings.save, report])
     blueprint = Blueprint.of(replace(settings, ignore=(*settings.ignore, *filter(None, [label]))))
     driver = Driver(blueprint, blueprint.selection(), Stats())
     backtest = Backtest(label)
+    reporters = fitting.reporters(report, driver)
     with (
         jobs.progress("replaying", files) as advance,
         sinks.Rejects(settings.rejects) as rejects,
         sinks.open_episodes(settings.episodes) as episodes,
     ):
         batches = sources.read(files, driver.selection, jobs.abort_on_signal(), advance)
-        driver.run(_labelled(batches, driver.selection, backtest), [rejects, *episodes, backtest])
-    if settings.save:
+        outputs = [rejects, *episodes, backtest, *reporters]
+        driver.run(_labelled(batches, driver.selection, backtest), outputs)
+    if settings.save or report:
         driver.refresh()
+    if settings.save:
         storage.save(driver.state(), settings.save)
+    for reporter in reporters:
+        passed = fitting.passed_over(driver) | ({label: "the label"} if label else {})
+        made = reporter.report(fitting.title_of(files), fitting.models_of(driver), passed, backtest)
+        made.save(str(report))
     facts = backtest.facts()
     click.echo(json.dumps(facts) if as_json else "\n".join(_lines(facts)))
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from streampca.cli import jobs
 from streampca.core import storage
@@ -22,6 +23,9 @@ from streampca.pipeline.lane import FittingLane
 from streampca.pipeline.outputs import Sink
 from streampca.pipeline.settings import Settings
 from streampca.pipeline.stats import Stats
+
+if TYPE_CHECKING:
+    from streampca.observe.reporting import Reporter
 
 log = logging.getLogger("streampca")
 
@@ -100,13 +104,9 @@ class Fitting(ExitStack):
         return sum(lane.model.n_samples for lane in self.driver.engine.lanes.values())
 
     def _score(self, outputs: list[Sink]) -> None:
-        reporter = None
         passed = passed_over(self.driver)
-        if self.report:
-            from streampca.observe.reporting import Reporter
-
-            reporter = Reporter(self.driver.selection, self.color)
-            outputs.append(reporter)
+        reporting = reporters(self.report, self.driver, self.color)
+        outputs += reporting
         saved = storage.typed(self.driver.state(), stored.File)
         frozen = Blueprint.saved(saved, replace(self.settings, learn="none"))
         driver = Driver(frozen, self.driver.selection, Stats())
@@ -119,8 +119,17 @@ class Fitting(ExitStack):
             log.setLevel(level)
         if sum(driver.stats.outcomes.values()) != sum(self.driver.stats.outcomes.values()):
             raise DataError("the input changed between the two passes over it")
-        if reporter and self.report:
-            reporter.report(self.title, models_of(self.driver), passed).save(self.report)
+        for reporter in reporting:
+            reporter.report(self.title, models_of(self.driver), passed).save(str(self.report))
+
+
+def reporters(report: str | None, driver: Driver, color: str | None = None) -> list["Reporter"]:
+    """The sink that gathers a report, if one is asked for."""
+    if not report:
+        return []
+    from streampca.observe.reporting import Reporter
+
+    return [Reporter(driver.selection, color)]
 
 
 def title_of(paths: Sequence[str]) -> str:

@@ -84,6 +84,7 @@ class Engines:
             for partition in partitions
         }
         self.stats.trackers = lambda: [t for e in self.engines.values() for t in e.trackers()]
+        self.stats.lanes = lambda: [n for e in self.engines.values() for n in [*e.lanes.values()]]
         places = {partition % self._places for partition in partitions}
         for (partition, name), value in stored_values(self._cluster, self._topic, places).items():
             if engine := self.engines.get(partition):

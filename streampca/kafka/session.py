@@ -138,6 +138,7 @@ class Session:
         self.engines = None
         self.outbox.clear()
         self.stats.trackers = list
+        self.stats.lanes = list
         self.stats.board.take_over([])
         self.stats.lag = 0
         self.stats.ready = self.consumer.membership is not None
@@ -264,6 +265,6 @@ class Session:
         for outputs in committed:
             stats.write(outputs)
             stats.time_delivery(outputs)
-        stats.board.post(self.outbox.events)
+        stats.post(self.outbox.events)
         if committed:
             stats.batch_seconds.observe(self.job.clock() - self.started)

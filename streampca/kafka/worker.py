@@ -13,6 +13,7 @@ from streampca.core.storage import State
 from streampca.kafka import group, topics
 from streampca.kafka.address import Address, connect, reach
 from streampca.kafka.client import Cluster, RetriableError
+from streampca.kafka.follower import following
 from streampca.kafka.hanging import Lookout
 from streampca.kafka.job import Job
 from streampca.kafka.origin import existing_id
@@ -82,7 +83,8 @@ class Worker:
     def run(self) -> None:
         save = self.job.settings.save
         lookout = Lookout(self.servers, self.job, self.stats)
-        model = supervise(self._run, lookout.watch, self.stats, self.stop, must_finish=bool(save))
+        with following(self.servers, self.job, self.stats.viewer):
+            model = supervise(self._run, lookout.watch, self.stats, self.stop, bool(save))
         if model and save:
             storage.save(model, save)
 

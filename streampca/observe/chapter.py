@@ -12,7 +12,7 @@ from streampca.core.model import Model
 from streampca.core.rows import Array
 from streampca.observe import wording
 from streampca.observe.sample import Row, Sample
-from streampca.observe.views import model_view
+from streampca.observe.views import model_view, rounded
 from streampca.pipeline.blueprint import shown_names
 from streampca.pipeline.columnar import pick
 from streampca.pipeline.selection import as_number
@@ -35,20 +35,22 @@ def chapter(model: Model, sample: Sample, components: int, fixed: bool) -> dict[
             for own, alike in groupby(rows, key=lambda row: row.names)
         ]
     )
-    several = len({row.origin for row in rows}) > 1
+    several = _from_several_files(rows)
+    axis, along = time_line(rows)
     return {
-        "model": model_view(model, kept, basis),
-        "notes": wording.sample_notes(sample, fixed),
+        "model": model_view(model, kept, basis, components),
+        "notes": _notes(sample, fixed),
         "seen": sample.seen,
         "alarms": sample.alarms,
         "drawn": np.flatnonzero(sample.drawn).tolist(),
         "peaks": np.flatnonzero(sample.peaks).tolist(),
-        "scores": _rounded(basis.project(model.embed(values)).T),
+        "scores": rounded(basis.project(model.embed(values)).T),
         "anomaly": [row.anomaly for row in rows],
         "names": _names(rows),
         "places": [_place(row, several) for row in rows],
         "times": [wording.moment(row.time) for row in rows],
-        **_axis(rows, several),
+        "axis": axis,
+        "x": along,
         **_readings(model, names, values, rows, fixed),
     }
 
@@ -64,8 +66,25 @@ def _wider(model: Model, most: int) -> Basis:
     return Basis.of(spectrum, options, count, kept, id=kept.id, n_samples=kept.n_samples)
 
 
-def _rounded(table: Array) -> list[list[float]]:
-    return [[float(f"{value:.5g}") for value in row] for row in table.tolist()]
+def _notes(sample: Sample, fixed: bool) -> dict[str, str]:
+    """What the report's charts leave out."""
+    drawn = int(np.count_nonzero(sample.drawn))
+    alarms = sum(row.anomaly > 1 for row, on in zip(sample.rows, sample.drawn, strict=True) if on)
+    scores = f"All {wording.counted(drawn, 'row')}."
+    if drawn < sample.seen:
+        kept = "the most unusual rows"
+        if sample.alarms:
+            kept = f"all {wording.counted(alarms, 'alarm')}"
+        if alarms < sample.alarms:
+            kept = f"{alarms:,} of the {sample.alarms:,} alarms, the worst among them"
+        rare = " and some rows of every class" if len(sample.classes or ()) > 1 else ""
+        scores = f"A sample of {drawn:,} of the {sample.seen:,} rows, which keeps {kept}{rare}."
+    if not fixed:
+        scores += " They are placed by the last model, and alarmed by the model of their own time."
+    line = "Rows above the limit raise an alarm."
+    if sample.stretch > 1:
+        line += f" The line joins the worst of each {sample.stretch:,} rows, each at its own place."
+    return {"scores": scores, "anomaly": line}
 
 
 def _place(row: Row, several_files: bool) -> str:
@@ -74,14 +93,18 @@ def _place(row: Row, several_files: bool) -> str:
     return f"{row.unit} {row.position:,}" + (f" of {row.origin}" if several_files else "")
 
 
-def _axis(rows: Sequence[Row], several_files: bool) -> dict[str, Any]:
-    """Where each row lies along the time line."""
+def _from_several_files(rows: Sequence[Row]) -> bool:
+    return len({row.origin for row in rows}) > 1
+
+
+def time_line(rows: Sequence[Row]) -> tuple[str, list[float]]:
+    """What the time line measures, and where each row lies along it."""
     times = np.array([row.time for row in rows])
     if not np.isnan(times).all():
-        return {"axis": "time", "x": times.tolist()}
-    if several_files or rows[0].position is None:
-        return {"axis": "row, counted from 0", "x": [row.number for row in rows]}
-    return {"axis": rows[0].unit, "x": [row.position for row in rows]}
+        return "time", times.tolist()
+    if _from_several_files(rows) or rows[0].position is None:
+        return "row, counted from 0", [row.number for row in rows]
+    return rows[0].unit, [row.position or 0 for row in rows]
 
 
 def _names(rows: Sequence[Row]) -> list[str | None] | None:

@@ -2,8 +2,8 @@
 
 import html
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -15,8 +15,10 @@ from streampca.files.fields import TableFields
 from streampca.observe import wording
 from streampca.observe.chapter import chapter
 from streampca.observe.coloring import coloring
+from streampca.observe.replay import replay
 from streampca.observe.sample import Sample
 from streampca.observe.views import CHARTED_COMPONENTS, asset
+from streampca.pipeline.backtest import Backtest
 from streampca.pipeline.batch import Batch, Inputs, Reject
 from streampca.pipeline.blueprint import shown_names
 from streampca.pipeline.outputs import Outputs, Scored
@@ -31,8 +33,6 @@ CHARTED_KEYS = 100
 FLEET_COMPONENTS = 12
 NAMING_FIELDS = 4
 LISTED = 200
-
-Fact = tuple[str, str, str]  # a name, a figure and a remark
 
 
 class Report:
@@ -59,14 +59,6 @@ class Report:
             f'style="width: 100%; height: 900px; border: 0" srcdoc="{html.escape(self.html)}">'
             "</iframe>"
         )
-
-
-class Replay(NamedTuple):
-    """What a backtest adds to a report."""
-
-    facts: Sequence[Fact]
-    episodes: Sequence[Mapping[str, Any]]  # as `wording.episode` gives them
-    incidents: Sequence[Mapping[str, Any]] | None  # each with its key, and where it starts and ends
 
 
 class Reporter:
@@ -106,7 +98,7 @@ class Reporter:
             return
         key = None if part.overflow else part.key
         if key not in self._samples:
-            self._samples[key] = Sample()
+            self._samples[key] = Sample(part.first_row)
         share = min(FLEET_ROWS, MOST_VALUES // len(batch.names)) // len(self._samples)
         size = min(max(share, LEAST_ROWS), ROWS)
         self._samples[key].add(batch, part.scores, size, self._color, naming)
@@ -122,28 +114,29 @@ class Reporter:
         title: str,
         models: Mapping[str | None, Model],
         passed_over: Mapping[str, str],
-        replay: Replay | None = None,
+        backtest: Backtest | None = None,
         note: str = "",
     ) -> Report:
         """`models` are by key, or under None for an input that has no keys."""
         models = {k: m for k, m in models.items() if k in self._samples and m.n_samples}
-        episodes = Counter(episode["key"] for episode in replay.episodes) if replay else Counter()
+        episodes = Counter(e.key for e in backtest.episodes.values()) if backtest else Counter()
 
         def badness(key: str | None) -> tuple[int, float]:
             return episodes[key], self._samples[key].alarms / self._samples[key].seen
 
         keys = sorted(models, key=badness, reverse=True)[:CHARTED_KEYS]
         components = CHARTED_COMPONENTS if len(keys) == 1 else FLEET_COMPONENTS
+        facts, spans = replay(backtest, self._samples) if backtest else ([], None)
         return Report(
             {
                 "title": title.encode(errors="replace").decode(),
                 "note": note,
-                "facts": self._facts(models) + list(replay.facts if replay else ()),
+                "facts": self._facts(models) + facts,
                 "keys": 0 if list(self._samples) == [None] else len(self._samples),
-                "chapters": [self._chapter(k, models[k], components, not replay) for k in keys],
+                "chapters": [self._chapter(k, models[k], components, not backtest) for k in keys],
                 "blamed": self._blamed.most_common(5),
                 "aside": self._set_aside(models, passed_over),
-                "replay": replay and {"episodes": replay.episodes, "incidents": replay.incidents},
+                "replay": spans,
             }
         )
 
@@ -154,7 +147,7 @@ class Reporter:
         color = self._color and coloring(self._color, sample, self._selection, self._decimal)
         return chapter(model, sample, components, fixed) | {"key": key, "color": color}
 
-    def _facts(self, models: Mapping[str | None, Model]) -> list[Fact]:
+    def _facts(self, models: Mapping[str | None, Model]) -> list[wording.Tile]:
         rows = sum(sample.seen for sample in self._samples.values())
         alarms = sum(sample.alarms for sample in self._samples.values())
         names = {name for model in models.values() for name in model.names}

@@ -54,13 +54,15 @@ def clipped(text: str | None) -> str | None:
 class Sample:
     """One key's sample, in the order of its rows."""
 
-    def __init__(self) -> None:
+    def __init__(self, first_row: int) -> None:
+        self.first_row = first_row  # as its monitor counts
         self.rows: list[Row] = []
         self.drawn = np.zeros(0, bool)  # marks the rows for the charts of scores
         self.peaks = np.zeros(0, bool)  # marks the worst row of each stretch
         self.stretch = 1
         self.seen = 0
         self.alarms = 0
+        self.last_time = math.nan
         self.classes: dict[str | None, int] | None = {}  # rows by colour, unless there are too many
         self._figures = np.zeros(0, FIGURES)
         self._random = np.random.default_rng(0)  # a fixed stride can fall in step with the data
@@ -78,11 +80,12 @@ class Sample:
         figures = np.concatenate([self._figures, new])
         first = self.seen
         self.seen += len(batch)
+        self.last_time = math.nan if batch.times is None else float(batch.times[-1])
         self.alarms += int(np.count_nonzero(scores.alarm))
         while self.seen > size and self.seen > self.stretch * (size // 2):
             self.stretch *= 2
         drawn = _drawn(figures, size, len(self.classes or ()))
-        peaks = _peaks(figures, self.stretch)
+        peaks = peaks_of(figures["number"], figures["anomaly"], self.stretch)
         kept = drawn | peaks
         old = len(self.rows)
         self.rows = [self.rows[row] for row in np.flatnonzero(kept[:old]).tolist()]
@@ -124,12 +127,13 @@ def _drawn(figures: Array, size: int, classes: int) -> Array:
     return drawn
 
 
-def _peaks(figures: Array, stretch: int) -> Array:
-    starts = np.diff(figures["number"] // stretch, prepend=-1) > 0
+def peaks_of(numbers: Array, anomaly: Array, stretch: int) -> Array:
+    """Marks the worst row of each stretch. The rows' `numbers` rise."""
+    starts = np.diff(numbers // stretch, prepend=-1) > 0
     owners = starts.cumsum() - 1
-    highest = np.maximum.reduceat(figures["anomaly"], np.flatnonzero(starts))
-    tied = np.flatnonzero(figures["anomaly"] == highest[owners])
-    peaks = np.zeros(len(figures), bool)
+    highest = np.maximum.reduceat(anomaly, np.flatnonzero(starts))
+    tied = np.flatnonzero(anomaly == highest[owners])
+    peaks = np.zeros(len(numbers), bool)
     peaks[tied[np.diff(owners[tied], prepend=-1) > 0]] = True
     return peaks
 

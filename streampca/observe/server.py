@@ -13,28 +13,26 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 import msgspec
 from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.exposition import choose_encoder
 
 from streampca.core.errors import SettingError
+from streampca.observe.history import History
+from streampca.observe.live import Choice, live_view
 from streampca.observe.metrics import PipelineCollector
-from streampca.observe.views import asset, live_view
+from streampca.observe.views import asset
 from streampca.pipeline.stats import Stats
 
 log = logging.getLogger("streampca")
 
 PAGES = {"/": "live.html"} | {
-    f"/{name}": name for name in ("live.js", "charts.js", "style.css", "plotly.min.js")
+    f"/{name}": name for name in ("live.js", "page.js", "charts.js", "style.css", "plotly.min.js")
 }
-# The chart library styles inline, and compiles its 3D code at run time.
-POLICY = (
-    "default-src 'self'; script-src 'self' 'unsafe-eval'; style-src 'self' 'unsafe-inline'; "
-    "img-src 'self' data:"
-)
-
+# The chart library styles inline.
+POLICY = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data:"
 
 MAX_CONNECTIONS = 32
 MAX_REQUEST_BYTES = 2**16
@@ -52,7 +50,9 @@ class _Server(ThreadingHTTPServer):
     def __init__(self, host: str, port: int, stats: Stats) -> None:
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         super().__init__((host, port), _Handler)
-        self.stats, self.registry = stats, CollectorRegistry()
+        self.stats = stats
+        self.history = stats.viewer = History(stats)
+        self.registry = CollectorRegistry()
         self.registry.register(PipelineCollector(stats))
         ProcessCollector(registry=self.registry)
         self._accepted: dict[socket.socket, float] = {}  # the open connections, oldest first
@@ -131,7 +131,10 @@ class _Handler(BaseHTTPRequestHandler):
             encode, kind = choose_encoder(self.headers.get("Accept", ""))
             return 200, kind, encode(self.server.registry)
         if path == "/state.json":
-            return 200, "application/json", msgspec.json.encode(live_view(stats), enc_hook=str)
+            query = dict(parse_qsl(urlsplit(self.path).query, keep_blank_values=True))
+            choice = Choice(query.get("key"), query.get("episode"), query.get("search", ""))
+            view = live_view(stats, self.server.history, choice)
+            return 200, "application/json", msgspec.json.encode(view, enc_hook=str)
         if path in ("/healthz", "/readyz"):
             if stats.stuck:
                 return _text(503, "stuck")

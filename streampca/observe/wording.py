@@ -1,42 +1,107 @@
-"""The sentences of the live page and the report. Their scripts only lay these out."""
+"""How both pages word times, counts and episodes. Their scripts only lay the sentences out."""
 
+import math
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
+from typing import Any, TypeAlias
 
-import numpy as np
+from streampca.observe.ledger import Reading, Told, seconds
 
-from streampca.observe.sample import Sample
+Tile: TypeAlias = tuple[str, str, str]  # a name, a figure and a remark
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 YEARS = (-62_135_596_800, 253_402_300_800)  # 1 to 9999, in seconds
+TITLES = {
+    "anomaly": "Alarm",
+    "stuck": "Stuck reading",
+    "missing": "Missing readings",
+    "silent": "Silence",
+}
 
 
-def moment(seconds: float | None) -> str | None:
-    """In UTC, so a record's time that has no zone reads as it was written."""
-    if seconds is None or not YEARS[0] < seconds < YEARS[1]:
+def moment(time: float | None) -> str | None:
+    """In UTC, so that a record's time that has no zone reads as it was written."""
+    if time is None or not YEARS[0] < time < YEARS[1]:
         return None
-    return f"{EPOCH + timedelta(seconds=seconds):%Y-%m-%d %H:%M:%S} UTC"
+    return f"{EPOCH + timedelta(seconds=time):%Y-%m-%d %H:%M:%S} UTC"
+
+
+def duration(time: float) -> str:
+    """
+    >>> [duration(time) for time in (75, 600, 9000, 400_000)]
+    ['75 s', '10 min', '2.5 h', '4.6 days']
+    """
+    if time < 120:
+        return f"{max(time, 0):.0f} s"
+    if time < 7200:
+        return f"{time / 60:.0f} min"
+    return f"{time / 3600:.1f} h" if time < 172_800 else f"{time / 86_400:.1f} days"
 
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def sample_notes(sample: Sample, fixed: bool) -> dict[str, str]:
-    """What the report's charts leave out."""
-    drawn = int(np.count_nonzero(sample.drawn))
-    alarms = sum(row.anomaly > 1 for row, on in zip(sample.rows, sample.drawn, strict=True) if on)
-    scores = f"All {counted(drawn, 'row')}."
-    if drawn < sample.seen:
-        kept = "the most unusual rows"
-        if sample.alarms:
-            kept = f"all {counted(alarms, 'alarm')}"
-        if alarms < sample.alarms:
-            kept = f"{alarms:,} of the {sample.alarms:,} alarms, the worst among them"
-        rare = " and some rows of every class" if len(sample.classes or ()) > 1 else ""
-        scores = f"A sample of {drawn:,} of the {sample.seen:,} rows, which keeps {kept}{rare}."
-    if not fixed:
-        scores += " They are placed by the last model, and alarmed by the model of their own time."
-    line = "Rows above the limit raise an alarm."
-    if sample.stretch > 1:
-        line += f" The line joins the worst of each {sample.stretch:,} rows, each at its own place."
-    return {"scores": scores, "anomaly": line}
+def listed(names: Sequence[str], most: int = 10) -> str:
+    rest = len(names) - most
+    return ", ".join(names[:most]) + (f" and {rest:,} more" if rest > 0 else "")
+
+
+def figure(value: float, beside: float | None = None) -> str:
+    """With enough digits to tell it from the value that it is shown beside.
+
+    >>> figure(95.123), figure(100_000.25, 100_000.5), figure(1234567.8)
+    ('95.12', '100000.25', '1234568')
+    """
+    ratio = abs(value / (value - beside)) if beside is not None and beside != value else 1
+    needed = math.ceil(math.log10(max(ratio, 1))) + 2
+    whole = len(f"{abs(value):.0f}") if abs(value) < 1e15 else 0
+    return f"{value:.{min(max(4, needed, whole), 15)}g}"
+
+
+def reading(blamed: Reading, kind: str) -> str:
+    value = blamed.value
+    expected = blamed.expected
+    if value is None:
+        return "has no value"
+    verb = "stayed at" if kind == "stuck" else "read"
+    against = "" if expected is None else f", expected {figure(expected, value)}"
+    return f"{verb} {figure(value, expected)}{against}"
+
+
+def title(told: Told) -> str:
+    return TITLES.get(told.kind, told.kind)
+
+
+def ended(told: Told, changed_at: float | None) -> str:
+    """By the records' time, or else by row, with the clock's time if it is known."""
+    return moment(seconds(told.end)) or _by_row(f"row {told.end_row or 0:,}", changed_at)
+
+
+def began(told: Told, opened_at: float | None) -> str:
+    return moment(seconds(told.start)) or _by_row(told.place or f"row {told.row:,}", opened_at)
+
+
+def _by_row(place: str, seen_at: float | None) -> str:
+    return place if seen_at is None else f"{place} (seen at {moment(seen_at)})"
+
+
+def episode(
+    told: Told, while_open: str, opened_at: float | None = None, changed_at: float | None = None
+) -> dict[str, Any]:
+    """A line of the table of episodes."""
+    fate = {
+        "opened": while_open,
+        "closed": f"ended at {ended(told, changed_at)}",
+        "accepted": f"accepted as normal at {ended(told, changed_at)}",
+    }
+    return {
+        "id": told.episode,
+        "key": told.key,
+        "owner": told.owner,
+        "open": told.is_open,
+        "title": title(told),
+        "began": began(told, opened_at),
+        "fate": fate[told.event],
+        "readings": [{"name": r.name, "text": reading(r, told.kind)} for r in told.features],
+    }

@@ -49,6 +49,7 @@ class Incident(NamedTuple):
     end: int
     delay_rows: int | None  # None if it was missed
     delay_seconds: float | None
+    times: tuple[float, float]  # of its first row and its last; NaN without times
 
 
 @dataclass
@@ -128,7 +129,8 @@ class Backtest:
                 ]
                 delay = max(min(openings) - start, 0) if openings else None
                 seconds = np.nan if delay is None else times[start + delay] - times[start]
-                found.append(Incident(key, start, end, delay, _known(seconds)))
+                when = times.item(start), times.item(end - 1)
+                found.append(Incident(key, start, end, delay, _known(seconds), when))
         return found
 
     def false_episodes(self) -> list[str]:

@@ -41,6 +41,7 @@ class Driver:
         self._announced: Schema | None = None
         self._settle_at = float("inf")
         stats.trackers = self.engine.trackers
+        stats.lanes = lambda: list(self.engine.lanes.values())
 
     def _new_lane(self, name: str, schema: Schema) -> Lane:
         lane = self.blueprint.lane(name, schema, self.stats.tally, self._kind)

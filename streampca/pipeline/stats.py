@@ -2,19 +2,16 @@
 
 import logging
 import time
-from collections import deque
-from collections.abc import Callable
-from typing import NamedTuple
-
-import numpy as np
+from collections.abc import Callable, Iterable, Sequence
+from typing import Literal, Protocol, TypeAlias
 
 from streampca.core.histogram import Histogram
-from streampca.core.rows import Array
-from streampca.monitor.episodes import Episode
-from streampca.monitor.scores import Scores, Tally
+from streampca.monitor.scores import Tally
 from streampca.monitor.tracker import Tracker
 from streampca.monitor.trainer import LocalTrainer
 from streampca.pipeline.board import Board
+from streampca.pipeline.events import Event
+from streampca.pipeline.lane import Lane
 from streampca.pipeline.outputs import Outputs
 from streampca.pipeline.reasons import Reasons
 
@@ -22,21 +19,23 @@ log = logging.getLogger("streampca")
 
 LOG_SECONDS = 10
 STUCK_SECONDS = 60
-TRACE_SECONDS = 0.2
-TRACE_LENGTH = 900
-POINTS_A_TRACE = 8
+
+# How far the episodes of a Kafka group's other workers are known.
+GroupState: TypeAlias = Literal["none", "reading", "known", "unreadable"]
 
 
-class Trace(NamedTuple):
-    """The rows of a short span of time, reduced to a few for the live page."""
+class Viewer(Protocol):
+    """What gathers the live page's history. There is one only while the page is served."""
 
-    time: float
-    rows: int  # since the start
-    typical: float
-    highest: float
-    lag: int | None
-    drift: float
-    points: Array  # rows of the anomaly figure and up to three scores
+    def write(self, outputs: Outputs) -> None: ...
+
+    def post(self, events: Iterable[Event]) -> None:
+        """Takes this process's own events."""
+
+    def hear(self, value: bytes, seconds: float) -> None:
+        """Takes an event of any worker in the group, as JSON, and when it was written."""
+
+    def set_group(self, state: GroupState) -> None: ...
 
 
 class Stats:
@@ -59,7 +58,8 @@ class Stats:
         self.trainer: LocalTrainer | None = None  # of the model in use, if there is just one
         self.solve_seconds: Histogram | None = None  # where this process does not solve its monitor
         self.trackers: Callable[[], list[Tracker]] = list
-        self.traces: deque[Trace] = deque(maxlen=TRACE_LENGTH)
+        self.lanes: Callable[[], list[Lane]] = list
+        self.viewer: Viewer | None = None
         self._logged = time.monotonic(), 0
 
     def write(self, outputs: Outputs) -> None:
@@ -69,9 +69,14 @@ class Stats:
         self.outcomes["skipped"] += skipped
         self.holes += holes
         self.reasons.add(outputs.rejects)
-        self.board.post(outputs.events)
-        if len(outputs):
-            self.trace(outputs.scores)
+        if self.viewer:
+            self.viewer.write(outputs)
+        self.post(outputs.events)
+
+    def post(self, events: Sequence[Event]) -> None:
+        self.board.post(events)
+        if self.viewer and events:
+            self.viewer.post(events)
 
     def time_delivery(self, outputs: Outputs) -> None:
         """From its records' timestamps to now, on a sample of them."""
@@ -80,28 +85,6 @@ class Stats:
         stamps = records.timestamps[:: len(records) // 16 + 1][:count] if records else []
         for stamp in stamps:
             self.latency_seconds.observe(max(time.time() - stamp / 1000, 0), count // len(stamps))
-
-    def trace(self, result: Scores) -> None:
-        now, top = time.time(), int(result.anomaly.argmax())
-        last = self.traces[-1] if self.traces else None
-        recent = last if last and now - last.time < TRACE_SECONDS else None
-        if recent and result.anomaly[top] <= max(recent.highest, 1):
-            return
-        picked = sorted(
-            {top, *range(0, len(result.alarm), -(-len(result.alarm) // POINTS_A_TRACE))}
-        )
-        points = np.column_stack([result.anomaly[picked], result.scores[picked, :3]])
-        if recent:  # so that no spike is lost between two traces
-            self.traces.pop()
-        typical = float(np.sort(points[:, 0])[(len(points) - 1) // 2])
-        highest = float(result.anomaly[top])
-        drift = self.trainer.drift() if self.trainer else 0.0
-        when = recent.time if recent else now
-        self.traces.append(Trace(when, self.tally.rows, typical, highest, self.lag, drift, points))
-
-    def episodes(self) -> list[tuple[str, Episode]]:
-        """Each with its partition or key."""
-        return [(t.episodes.where, e) for t in self.trackers() for e in list(t.episodes.recent)]
 
     def pulse(self) -> None:
         """On every turn of the loop: shows that it turns, and now and then logs how it goes."""

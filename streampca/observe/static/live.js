@@ -1,96 +1,115 @@
+// Lays out what the worker says. The only words decided here are those for a worker that is gone.
 "use strict";
 
-const IDLE_SECONDS = 10;
-const BEHIND_SECONDS = 30;
+const HIDDEN_SECONDS = 5, RATE_SECONDS = 5;
+const DISCONNECTED = { state: "disconnected", tone: "neutral", headline: "Disconnected.", detail: "The worker does not answer; what is shown is old." };
+const choice = {};
+let state = null, timer = null, asked = 0;
 
-const clock = (seconds) => new Date(1000 * seconds).toLocaleTimeString("en-GB");
-const span = (seconds) => (seconds < 90 ? `${Math.round(seconds)} s` : seconds < 5400 ? `${Math.round(seconds / 60)} min` : `${Math.round(seconds / 3600)} h`);
+// Shows or hides the section that a chart is in, and says which.
+const offer = (id, shown) => !(element(id).closest("section").hidden = !shown);
 
-function setStatus(state, headline, detail) {
-  const status = element("status");
-  status.dataset.state = state;
-  status.replaceChildren();
-  add(status, "strong", headline);
-  add(status, "span", ` ${detail}`);
+// Unlike the other text, this changes even while it is selected: it must never be stale.
+function showStatus(findings) {
+  Object.assign(element("status").dataset, { state: findings[0].state, tone: findings[0].tone });
+  patch(element("status"), findings.map(({ headline, detail }) => make("div", {}, make("strong", {}, headline), " ", detail)));
 }
 
-// Rows a second, over about the five seconds before a trace.
-function rate(traces, index, now = traces[index].time) {
-  const last = traces[index];
-  let first = index;
-  while (first > 0 && now - traces[first].time < 5) first -= 1;
-  return now > traces[first].time ? (last.rows - traces[first].rows) / (now - traces[first].time) : 0;
+function showBeats({ time = [], rows, typical = [], highest = [], lag = [], drift = [] }) {
+  const x = time.map(stamp), xaxis = { ...axisFor("time"), nticks: 5 }, over = highest.flatMap((value, i) => (value > 1 ? [i] : []));
+  anomalyChart("anomaly", [
+    line(x, highest, "highest", "faint", 1), line(x, typical, "typical", "blue"),
+    { x: over.map((i) => x[i]), y: over.map((i) => highest[i]), name: "alarm", mode: "markers", marker: alarmMarker(5) },
+  ], { showlegend: true, xaxis });
+  let first = 0;
+  const rates = time.map((now, i) => {
+    while (now - time[first + 1] >= RATE_SECONDS && first + 1 < i) first += 1;
+    return i ? (rows[i] - rows[first]) / (now - time[first]) : null;
+  });
+  const lagging = lag.some((value) => value !== null);
+  draw("flow", [line(x, rates, "rows a second", "blue"), ...(lagging ? [{ ...line(x, lag, "lag", "amber"), yaxis: "y2" }] : [])], {
+    showlegend: true, xaxis, yaxis: { rangemode: "tozero" },
+    yaxis2: { overlaying: "y", side: "right", rangemode: "tozero", showgrid: false, automargin: true, fixedrange: TOUCH },
+  });
+  if (offer("drift", state.drifts)) draw("drift", [line(x, drift, "drift", "blue")], { xaxis, yaxis: { ticksuffix: "°", range: [0, Math.max(10, ...drift) * 1.1] } });
 }
 
-function showStatus(state, speed) {
-  const open = state.episodes.find((episode) => episode.end === null);
-  const quiet = state.traces.length ? state.now - state.traces.at(-1).time : Infinity;
-  const moved = state.moved.length ? ` Constant until now, and moving: ${state.moved.slice(0, 5).join(", ")}.` : "";
-  if (state.stuck) setStatus("stuck", "Stuck.", "The worker has stopped turning.");
-  else if (!state.ready) setStatus("idle", "Not connected to its source.", "The worker keeps trying.");
-  else if (open) setStatus("alarm", `Alarm: look at ${open.features[0]}.`, `${count(open.alarms)} rows over the limit${open.where ? ` in ${open.where}` : ""}.`);
-  else if (quiet > IDLE_SECONDS) setStatus("idle", "Idle.", state.traces.length ? `No row for ${span(quiet)}.` : "Waiting for the first rows.");
-  else if (state.model?.warming) setStatus("warming", "Warming up.", `${count(state.rows)} rows so far; the model is provisional.`);
-  else if (state.lag > BEHIND_SECONDS * speed) setStatus("behind", "Behind.", `${count(state.lag)} records are waiting.${moved}`);
-  else setStatus("normal", "Normal.", `Keeping up, and no sustained alarm.${moved}`);
+function showEpisode(episode) {
+  if (!offer("traces", episode)) return;
+  const traces = episode.x ? [...episode.traces, [null, episode.anomaly]] : [], holder = element("traces");
+  fill("episode-title", `${episode.title}${episode.owner && ` in ${episode.owner}`}, from ${episode.began}; ${episode.fate}`);
+  fill("episode-note", episode.note, " ", button("Close", "episode", ""));
+  while (holder.children.length > traces.length) holder.lastChild.remove();
+  for (let i = holder.children.length; i < traces.length; i += 1) holder.append(make("div", {}, make("h3", { id: `trace-title${i}` }), make("div", { id: `trace${i}`, class: "chart low" })));
+  traces.forEach(([name, values], i) => {
+    const at = along(episode.axis), x = episode.x.map(at), reading = episode.readings.find((each) => each.name === name);
+    const shapes = [band(at(Math.max(episode.from, episode.x[0])), at(episode.to ?? episode.x.at(-1)), "bad")];
+    fill(`trace-title${i}`, name === null ? "Anomaly" : `${name} ${reading?.text ?? ""}`);
+    (name === null ? anomalyChart : draw)(`trace${i}`, [line(x, values, "", "blue")], { xaxis: { ...axisFor(episode.axis), nticks: 5 }, shapes, uirevision: episode.id });
+  });
 }
 
-function showEpisodes(episodes) {
-  element("episodes-note").textContent = episodes.length ? "Sustained alarms, newest first." : "No sustained alarm so far.";
-  element("episodes").replaceChildren();
-  for (const episode of episodes) {
-    const row = add(element("episodes"), "tr");
-    const fate = episode.end === null ? ", going on" : episode.accepted ? ", now normal" : "";
-    row.className = episode.end === null ? "open" : "";
-    add(row, "td", episode.start_time === null ? `row ${count(episode.start)}` : clock(episode.start_time));
-    add(row, "td", count(episode.alarms) + fate);
-    const blame = add(row, "td");
-    add(blame, "strong", episode.features[0]);
-    add(blame, "span", episode.features.slice(1).map((name) => `, ${name}`).join("") + (episode.where ? ` (${episode.where})` : ""));
+function showFleet({ keys, rows }) {
+  element("fleet").hidden = element("key").hidden = !keys;
+  if (!keys) return;
+  const named = (key) => key || "(no key, or past the limit)";
+  fill("keys-note", keys.note);
+  fill("keys", table(["Key", "State", "Anomaly", "Last row"], keys.lines.map((each) => make("tr", { class: each.open ? "open" : null }, cells([button(named(each.key), "key", each.key), each.state, each.anomaly, each.last])))));
+  fill("key-title", "key" in choice ? named(choice.key) : "One key");
+  fill("key-note", !("key" in choice) ? "Choose a key to see its charts." : rows ? `Its latest ${count(rows.x.length)} rows. The scores and loadings below are its own.` : "This worker has had no row of it.");
+  element("key-anomaly").hidden = !rows;
+  if (rows) anomalyChart("key-anomaly", [line(rows.x.map(along(rows.axis)), rows.anomaly, "anomaly", "blue")], { xaxis: { ...axisFor(rows.axis), nticks: 5 }, uirevision: `key ${choice.key}` });
+}
+
+function showModel({ rows, model }) {
+  const axes = rows && model ? rows.scores.slice(0, model.ratios.length) : [], [blue, red] = [paint("blue"), paint("bad")];
+  const cloud = { axes, titles: axes.map((_, i) => componentName(model, i)), alarms: rows?.alarms, colors: rows?.alarms.map((alarm) => (alarm ? red : blue)) };
+  if (offer("solid", axes.length > 2)) solidChart("solid", cloud);
+  if (offer("flat", axes.length)) {
+    fill("flat-note", `The latest ${count(axes[0].length)} rows; diamonds are alarms.`, axes.length < 3 ? ` The model keeps only ${axes.length > 1 ? "two components" : "one component"}.` : "");
+    scoreChart("flat", axes.length > 1 ? cloud : { ...cloud, axes: [axes[0].map((_, i) => i), axes[0]], titles: ["order of arrival", cloud.titles[0]] });
   }
+  if (offer("variance", model)) varianceChart("variance", model);
+  if (offer("loadings", model)) showLoadings(model);
 }
 
-function show(state) {
-  const traces = state.traces.map(([time, rows, typical, highest, lag, drift]) => ({ time, rows, typical, highest, lag, drift }));
-  const { model } = state, series = (name) => traces.map((trace) => trace[name]);
-  const speed = traces.length ? rate(traces, traces.length - 1, state.now) : 0;
-  const x = traces.map((trace) => new Date(1000 * trace.time)), xaxis = { type: "date", tickformat: "%H:%M:%S", nticks: 5 };
-  element("title").textContent = state.title;
-  element("note").textContent = state.note;
-  showStatus({ ...state, traces }, speed);
-  showEpisodes(state.episodes);
-  showTiles([
-    ["Records a second", count(speed), `${count(state.outcomes.emitted)} emitted`],
-    ["Lag", state.lag === null ? "–" : count(state.lag), state.lag === null ? "not reading Kafka" : "records waiting"],
-    ["Rejected", count(state.outcomes.rejected), `${count(state.outcomes.skipped)} skipped`],
-    ["Alarms", count(state.alarms), `${percent(state.alarms / (state.rows || 1))} of rows`],
-    ["Explained", model ? percent(model.explained) : "–", model ? `${model.k} components, ${count(model.width)} features` : "no one model"],
-    ["Model", model ? `#${model.id}` : "–", model?.solved ? `solved ${span(state.now - model.solved)} ago` : ""],
-  ]);
-  anomalyChart("anomaly", x, series("highest"), series("typical"), xaxis);
-  scoreCharts("flat", "solid", state.points);
-  draw("flow", [
-    { x, y: traces.map((_, i) => (i ? rate(traces, i) : null)), name: "records a second", mode: "lines", line: { color: BLUE } },
-    ...(state.lag === null ? [] : [{ x, y: series("lag"), name: "lag", yaxis: "y2", mode: "lines", line: { color: "#e58a1f" } }]),
-  ], { showlegend: true, xaxis, yaxis: { rangemode: "tozero" }, yaxis2: { overlaying: "y", side: "right", rangemode: "tozero", showgrid: false, automargin: true } });
-  for (const id of ["loadings", "variance", "drift"]) element(id).parentElement.hidden = !model;
-  if (model) {
-    varianceChart("variance", model);
-    loadingsChart("loadings", model);
-    draw("drift", [{ x, y: series("drift"), mode: "lines", line: { color: BLUE, shape: "hv" } }],
-      { xaxis, yaxis: { ticksuffix: "°", range: [0, Math.max(10, ...series("drift")) * 1.1] } });
-  }
+function show() {
+  if (!state) return;
+  fill("title", state.title);
+  fill("note", state.note);
+  showTiles(state.tiles);
+  fill("episodes-note", state.episodes_note);
+  fill("episodes", state.episodes.length ? table(EPISODE_HEADS, episodeRows(state.episodes, true)) : null);
+  showEpisode(state.episode);
+  showFleet(state);
+  showBeats(state.beats);
+  showModel(state);
 }
 
+// A hidden tab goes on asking, for the sake of its title, but draws nothing.
 async function poll() {
-  try {
-    const answer = document.hidden ? null : await fetch("state.json", { cache: "no-store", signal: AbortSignal.timeout(5000) });
-    const state = await answer?.json();
-    if (state) queueMicrotask(() => show(state)); // outside this try: a fault in drawing is no lost connection
-  } catch {
-    setStatus("disconnected", "Disconnected.", "The worker does not answer; what is shown is old.");
-  }
-  setTimeout(poll, 1000);
+  const turn = (asked += 1);
+  clearTimeout(timer);
+  const answer = await fetch(`state.json?${new URLSearchParams(choice)}`, { cache: "no-store", signal: AbortSignal.timeout(10_000) })
+    .then((response) => response.json()).catch(() => null);
+  if (turn !== asked) return;
+  timer = setTimeout(poll, 1000 * Math.max(answer?.pause ?? 1, document.hidden ? HIDDEN_SECONDS : 0));
+  showStatus(answer?.findings ?? [DISCONNECTED]);
+  document.title = answer?.tab ?? "Disconnected · streampca";
+  state = answer ?? state;
+  if (answer && !document.hidden) show();
 }
 
+async function choose(name, value, section) {
+  choice[name] = value;
+  getSelection().removeAllRanges();
+  await poll();
+  element(section).scrollIntoView({ block: "nearest" });
+}
+
+onChoice({ episode: (id) => choose("episode", id, "episode"), key: (key) => choose("key", key, "key") });
+element("search").addEventListener("input", ({ target }) => ((choice.search = target.value), poll()));
+element("component").addEventListener("change", show);
+document.addEventListener("visibilitychange", poll);
+keepDrawn(show);
 poll();
