@@ -147,9 +147,10 @@ def _readings(
             centred = basis.centred(values)
             centred[every, picked] = np.nan
             expected[:, rank] = basis.fill(centred)[every, picked] + mean[picked]
-    figures = zip(
-        chosen.tolist(), values[every[:, None], chosen].tolist(), expected.tolist(), strict=True
-    )
+    read = values[every[:, None], chosen]
+    # A row that alone taught the model a direction predicts itself, which tells nothing.
+    expected[np.abs(expected - read) < 1e-6 * deviation[chosen]] = np.nan
+    figures = zip(chosen.tolist(), read.tolist(), expected.tolist(), strict=True)
     return {
         "readings": [list(zip(*row, strict=True)) for row in figures],
         "blamed": list(map(len, blamed)),

@@ -49,7 +49,7 @@ function biplot(model, [a, b], axes) {
   const tips = [a, b].map((component) => chosen.map((j) => model.loadings[component][j]));
   const spread = (values) => 2.5 * Math.hypot(...values) / Math.sqrt(values.length);
   const [x, y] = tips.map((values, axis) => values.map((value) => (value * spread(axes[axis])) / length(chosen[0])));
-  const names = shortened(chosen.map((j) => model.features[j])), ink = paint("ink"), step = spread(axes[1]) / 10;
+  const names = shortened(chosen.map((j) => model.features[j])), ink = paint("ink"), step = (Math.max(...axes[1], ...y) - Math.min(...axes[1], ...y)) / 20;
   const heights = [...y], below = { true: -Infinity, false: -Infinity };
   for (const i of y.map((_, i) => i).sort((p, q) => y[p] - y[q])) below[x[i] > 0] = heights[i] = Math.max(y[i], below[x[i] > 0] + step);
   return chosen.flatMap((_, i) => [
@@ -89,7 +89,7 @@ function showRow() {
     table(["Feature", "Value", ...(expecting ? ["Expected from the others"] : []), "Mean", "Deviations from it"], readings.map(([column, value, expected], rank) => {
       const [name, mean, deviation] = chapter.features[column];
       return make("tr", {}, cells([rank < chapter.blamed[row] ? make("strong", {}, name) : name, figure(value, expected ?? mean),
-        ...(expecting ? [figure(expected, value)] : []), figure(mean, value), value !== null && deviation ? signed((value - mean) / deviation, 1) : "–"]));
+        ...(expecting ? [expected === null ? "–" : figure(expected, value)] : []), figure(mean, value), value !== null && deviation ? signed((value - mean) / deviation, 1) : "–"]));
     })),
     make("p", {}, readings.length < chapter.model.width ? `The ${readings.length} most unusual of ${count(chapter.model.width)} features. ` : "", chapter.blamed[row] ? "Those in bold are most to blame." : ""));
 }
@@ -111,7 +111,7 @@ function showUnusual() {
     return make("span", { class: "reading" }, make("strong", {}, name), ` ${figure(value, expected ?? mean)}, ${expected === null ? "mean" : "expected"} ${figure(expected ?? mean, value)}`);
   });
   fill("unusual-note", !alarms.length ? "No row is over the limit. These come nearest."
-    : `${alarms.length < chapter.alarms ? `The report keeps ${count(alarms.length)} of the` : "All the"} ${count(chapter.alarms)} rows over the limit.`
+    : `Rows over the limit: ${count(chapter.alarms)}${alarms.length < chapter.alarms ? `, of which the report keeps ${count(alarms.length)}` : ""}.`
       + (view.keys ? "" : ` Most often to blame: ${view.blamed.map(([name, times]) => `${name} (${count(times)})`).join(", ")}.`));
   fill("unusual", table(["Row", "Times the limit", alarms.length ? "Most to blame" : "Most unusual"],
     shown.map((row) => make("tr", {}, cells([button(rowTitle(chapter, row), "row", row), figure(anomaly[row], 1), blame(row)])))),
