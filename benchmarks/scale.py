@@ -15,6 +15,7 @@ from pyspark.sql import SparkSession
 
 from streampca import Monitor, StreamingPCA, spark
 from streampca.core import storage
+from streampca.files.sources import json_lines
 from streampca.kafka import published
 from streampca.kafka.state import Delta
 from streampca.monitor.monitor import stream_of
@@ -23,11 +24,13 @@ from streampca.monitor.stream import LocalStream
 from streampca.monitor.sums import Sums
 from streampca.monitor.tracker import Update
 from streampca.observe.server import serve
+from streampca.pipeline.blueprint import Blueprint
 from streampca.pipeline.changes import News
+from streampca.pipeline.driver import Driver
 from streampca.pipeline.lane import Lane
 from streampca.pipeline.schema import Schema
 from streampca.pipeline.settings import Settings
-from streampca.pipeline.stats import TRACE_LENGTH, Stats
+from streampca.pipeline.stats import Stats
 
 NOTHING = pa.record_batch({"scores": pa.nulls(1, pa.float64())})
 
@@ -97,11 +100,13 @@ def state() -> None:
 
 def page() -> None:
     table("The live page, which asks once a second", "ms an answer", "Share of the stream's time")
-    monitor, stats = Monitor(), Stats()
-    stats.trainer = stream_of(monitor).trainer
-    stats.trace(monitor.score_then_learn(correlated(5000, 384)))
-    stats.traces.extend([stats.traces[0]] * TRACE_LENGTH)
-    with serve(stats, "127.0.0.1", 0) as url:
+    blueprint = Blueprint.of(Settings())
+    driver = Driver(blueprint, blueprint.selection(), Stats())
+    lines = pl.DataFrame(correlated(5000, 384)).write_ndjson().encode()
+    with serve(driver.stats, "127.0.0.1", 0) as url:
+        driver.run(json_lines([lines], driver.selection), [])
+        beats = driver.stats.viewer.beats
+        beats.extend([beats[0]] * beats.maxlen)
         (seconds,) = race(lambda: build_opener(ProxyHandler({})).open(f"{url}/state.json").read())
     row(f"{1000 * seconds:.1f}", f"{seconds:.1%}")
 

@@ -8,7 +8,8 @@ import numpy as np
 from streampca.core import frames
 from streampca.core.errors import DataError, SettingError
 from streampca.core.estimator import StreamingPCA
-from streampca.core.rows import dense, spans, take
+from streampca.core.model import Model
+from streampca.core.rows import Rows, dense, spans, take
 from streampca.monitor.monitor import Monitor, stream_of
 from streampca.monitor.scores import Scores
 from streampca.monitor.times import seconds_of
@@ -49,12 +50,10 @@ def report(
     monitor = model if isinstance(model, Monitor) else Monitor(model)
     stream = stream_of(monitor)
     names = tuple(shown_names(stream.model))
-    rows = stream.model.rows(X)
+    rows, fields = _split(stream.model, X)
     count = rows.shape[0]
     if not count:
         raise DataError("there are no rows to report on")
-    others = [name for name in frames.names(X) or () if name not in stream.model.names]
-    fields = {str(name): X[name] for name in others} if stream.model.features.names else {}
     passed_over = dict.fromkeys(fields, "not a feature of the model")
     if hasattr(X, "iloc") and not X.index.equals(type(X)(index=range(count)).index):
         fields = {"index": X.index} | fields
@@ -76,6 +75,16 @@ def report(
     calibrated = stream.has_limit or stream.policy.limits == "theory"
     note = "" if calibrated else TEXTBOOK
     return reporter.report(title, {None: stream.model}, passed_over, note=note)
+
+
+def _split(model: Model, X: Any) -> tuple[Rows, dict[str, Any]]:
+    """The features, and a frame's other columns by name."""
+    columns = frames.names(X) or []
+    wanted = set(model.features.names or ())
+    if not (wanted and wanted < set(columns)):
+        return model.rows(X), {}
+    features = frames.values(X, [columns.index(name) for name in model.names])
+    return model.rows(features), {str(name): X[name] for name in columns if name not in wanted}
 
 
 def _column(X: Any, given: Any, count: int, argument: str) -> Any:
