@@ -23,9 +23,10 @@ from streampca.pipeline.stats import Stats
 NOTE = (
     "Real data: the normal rows of NASA's Shuttle telemetry, nine sensors, from the UCI "
     "Statlog set. "
+    "Sensors f2, f4 and f6 have brief spikes of their own. "
     "Injected by this demo: now and then, one sensor reads too high for 240 rows."
 )
-OPENING_ROWS = 3000  # sent at once, so that the page opens on a warm model
+OPENING_ROWS = 4800  # sent at once, so that the page opens on a warm model
 FAULT_ROWS = 240
 FAULTY = ("f3", "f5", "f1")
 BIAS = 4  # deviations
@@ -40,7 +41,7 @@ class Fault(NamedTuple):
 def _chunks(faults: list[Fault], paced: bool, stop: threading.Event) -> Iterator[bytes]:
     records = [record for record, anomalous in datasets.Shuttle() if not anomalous]
     bias = {name: round(BIAS * float(np.std([r[name] for r in records]))) for name in FAULTY}
-    first, period = (OPENING_ROWS + 600, 1500) if paced else (10_000, 12_000)
+    first, period = (OPENING_ROWS + 300, 1500) if paced else (10_000, 12_000)
     chunk: list[dict[object, int]] = []
     for row in count() if paced else range(len(records)):
         record = dict[object, int](records[row % len(records)].items())

@@ -132,7 +132,7 @@ def test_the_paced_demo_shows_its_fault(visit, spawn):
     process = spawn("demo", "--port", 0, stdout=subprocess.DEVNULL)
     page = visit(process.url)
     expect(page.locator("#note")).to_contain_text("Injected by this demo")
-    expect(page.locator("#status")).to_contain_text("Alarm: look at f3")
+    expect(page.locator("#episodes")).to_contain_text("f3 read")
     process.stop()
 
 
