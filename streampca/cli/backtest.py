@@ -65,8 +65,8 @@ def command(
         storage.save(driver.state(), settings.save)
     for reporter in reporters:
         passed = fitting.passed_over(driver) | ({label: "the label"} if label else {})
-        made = reporter.report(fitting.title_of(files), fitting.models_of(driver), passed, backtest)
-        made.save(str(report))
+        lanes = driver.engine.lanes.values()
+        reporter.of_lanes(fitting.title_of(files), lanes, passed, backtest).save(str(report))
     facts = backtest.facts()
     click.echo(json.dumps(facts) if as_json else "\n".join(_lines(facts)))
 

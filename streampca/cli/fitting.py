@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING
 from streampca.cli import jobs
 from streampca.core import storage
 from streampca.core.errors import DataError
-from streampca.core.model import Model
 from streampca.files import sinks, sources
 from streampca.pipeline import stored
 from streampca.pipeline.batch import Batch
@@ -120,7 +119,8 @@ class Fitting(ExitStack):
         if sum(driver.stats.outcomes.values()) != sum(self.driver.stats.outcomes.values()):
             raise DataError("the input changed between the two passes over it")
         for reporter in reporting:
-            reporter.report(self.title, models_of(self.driver), passed).save(str(self.report))
+            made = reporter.of_lanes(self.title, self.driver.engine.lanes.values(), passed)
+            made.save(str(self.report))
 
 
 def reporters(report: str | None, driver: Driver, color: str | None = None) -> list["Reporter"]:
@@ -135,10 +135,6 @@ def reporters(report: str | None, driver: Driver, color: str | None = None) -> l
 def title_of(paths: Sequence[str]) -> str:
     names = ["standard input" if path == "-" else Path(path).name for path in paths]
     return ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")
-
-
-def models_of(driver: Driver) -> dict[str | None, Model]:
-    return {lane.key: lane.model for lane in driver.engine.lanes.values()}
 
 
 def passed_over(driver: Driver) -> dict[str, str]:

@@ -74,7 +74,7 @@ def report(
         reporter.write(Outputs.of(batch, [Scored(batch, scores)]))
     calibrated = stream.has_limit or stream.policy.limits == "theory"
     note = "" if calibrated else TEXTBOOK
-    return reporter.report(title, {None: stream.model}, passed_over, note=note)
+    return reporter.of_models(title, {None: stream.model}, passed_over, note=note)
 
 
 def _split(model: Model, X: Any) -> tuple[Rows, dict[str, Any]]:

@@ -222,7 +222,7 @@ def _rows(history: History, charted: Sequence[Recent]) -> dict[str, Any] | None:
     if not charted:
         return None
     with history.lock:
-        tables = [each.table(NO_COLUMNS, SHOWN_POINTS // len(charted) + 1) for each in charted]
+        tables = [each.table(NO_COLUMNS, SHOWN_POINTS // len(charted) or 1) for each in charted]
     table = np.concatenate(tables)
     # Rows from before the model had its present number of components are left out.
     counts = np.count_nonzero(~np.isnan(table[:, SCORES:READINGS]), axis=1)

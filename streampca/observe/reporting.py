@@ -2,13 +2,14 @@
 
 import html
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import msgspec
 import numpy as np
 
 from streampca.core import storage
+from streampca.core.errors import DataError
 from streampca.core.model import Model
 from streampca.core.storage import PathLike
 from streampca.files.fields import TableFields
@@ -21,6 +22,7 @@ from streampca.observe.views import CHARTED_COMPONENTS, asset
 from streampca.pipeline.backtest import Backtest
 from streampca.pipeline.batch import Batch, Inputs, Reject
 from streampca.pipeline.blueprint import shown_names
+from streampca.pipeline.lane import Lane
 from streampca.pipeline.outputs import Outputs, Scored
 from streampca.pipeline.reasons import Reasons
 from streampca.pipeline.selection import Selection
@@ -109,7 +111,20 @@ class Reporter:
             counts = np.isnan(batch.rows).sum(axis=0)
             self._holes.update({batch.names[j]: int(counts[j]) for j in np.flatnonzero(counts)})
 
-    def report(
+    def of_lanes(
+        self,
+        title: str,
+        lanes: Collection[Lane],
+        passed_over: Mapping[str, str],
+        backtest: Backtest | None = None,
+    ) -> Report:
+        """The report of a command, from the lanes that it ended with."""
+        counters = sorted({name for lane in lanes for name in lane.counters})
+        note = f"Counters are shown as rates: {wording.listed(counters)}." if counters else ""
+        models = {lane.key: lane.model for lane in lanes}
+        return self.of_models(title, models, passed_over, backtest, note)
+
+    def of_models(
         self,
         title: str,
         models: Mapping[str | None, Model],
@@ -119,6 +134,8 @@ class Reporter:
     ) -> Report:
         """`models` are by key, or under None for an input that has no keys."""
         models = {k: m for k, m in models.items() if k in self._samples and m.n_samples}
+        if not models:
+            raise DataError(f"{title}: there are no rows to report on")
         episodes = Counter(e.key for e in backtest.episodes.values()) if backtest else Counter()
 
         def badness(key: str | None) -> tuple[int, float]:
@@ -183,7 +200,7 @@ class Reporter:
                 return f"never changes in {constant[name]:,} of the {len(models):,} keys"
             return f"always {values[name]:.10g}, so it has no part in any component"
 
-        filled = "empty or marked as missing; filled in from the row's other readings for scoring"
+        filled = "empty, or marked as missing; for scoring, each is filled in from its row"
         groups = {
             "Rejected records": [(wording.counted(n, "record"), f"first {r}") for r, n in rejects],
             "Missing values": [

@@ -107,7 +107,7 @@ def _episodes(at: Situation, entries: list[Entry]) -> tuple[str, str]:
     if worst.opened_at is None or worst.opened_at < at.started_at:
         detail += f" It began before this worker started, at {moment(at.started_at)}."
     if len(owners) > 1:
-        detail += f" {len(owners):,} in all; also {listed(owners[1:], 5)}."
+        detail += f" Also in {listed(owners[1:], 5)}: {len(owners):,} in all."
     return f"{wording.title(told)}{place}{look}.", detail
 
 
@@ -155,8 +155,8 @@ def _accepted(at: Situation) -> Finding | None:
     what = "The absence of" if told.kind == "missing" else "A change in"
     names = listed([reading.name for reading in told.features]) or "the readings"
     when = wording.ended(told, entries[0].changed_at)
-    others = f" So were {counted(len(entries) - 1, 'other')} this hour." * (len(entries) > 1)
-    headline = f"{what} {names}{place} was accepted as normal at {when}."
+    others = f" {len(entries):,} were accepted in the last hour." * (len(entries) > 1)
+    headline = f"{what} {names}{place} was accepted as normal {when}."
     return Finding("accepted", "warning", headline, f"It lasted, and alarms no more.{others}")
 
 
@@ -190,7 +190,7 @@ def _behind(at: Situation) -> Finding | None:
 def _normal(at: Situation) -> Finding:
     remarks = ["No episode is open."]
     if closed := at.news("closed"):
-        remarks.append(f"The last ended at {wording.ended(closed[0].told, closed[0].changed_at)}.")
+        remarks.append(f"The last ended {wording.ended(closed[0].told, closed[0].changed_at)}.")
     if at.warm_monitors < at.monitors:
         remarks.append(_readiness(at))
     if at.moved:

@@ -74,16 +74,15 @@ def title(told: Told) -> str:
 
 
 def ended(told: Told, changed_at: float | None) -> str:
-    """By the records' time, or else by row, with the clock's time if it is known."""
-    return moment(seconds(told.end)) or _by_row(f"row {told.end_row or 0:,}", changed_at)
+    """By the records' time, or else by the clock's, or else in rows."""
+    when = moment(seconds(told.end)) or moment(changed_at)
+    return f"at {when}" if when else f"after {counted((told.end_row or 0) - told.row, 'row')}"
 
 
 def began(told: Told, opened_at: float | None) -> str:
-    return moment(seconds(told.start)) or _by_row(told.place or f"row {told.row:,}", opened_at)
-
-
-def _by_row(place: str, seen_at: float | None) -> str:
-    return place if seen_at is None else f"{place} (seen at {moment(seen_at)})"
+    """By the records' time, or else by place, with the clock's time if that is known."""
+    seen = "" if opened_at is None else f" (seen at {moment(opened_at)})"
+    return moment(seconds(told.start)) or f"{told.place or f'row {told.row:,}'}{seen}"
 
 
 def episode(
@@ -92,8 +91,8 @@ def episode(
     """A line of the table of episodes."""
     fate = {
         "opened": while_open,
-        "closed": f"ended at {ended(told, changed_at)}",
-        "accepted": f"accepted as normal at {ended(told, changed_at)}",
+        "closed": f"ended {ended(told, changed_at)}",
+        "accepted": f"accepted as normal {ended(told, changed_at)}",
     }
     return {
         "id": told.episode,

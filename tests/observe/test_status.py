@@ -113,7 +113,7 @@ def test_a_fleet_warms_up_and_lists_its_keys_worst_first():
         streams[n][690:] = shifted(streams[n][690:], c=by)
     watched.send(interleaved(*(stream[20:] for stream in streams)))
     assert watched.said.startswith("Alarm in pump-13: look at c.")
-    assert "2 in all; also pump-3." in watched.said
+    assert "Also in pump-3: 2 in all." in watched.said
     keys = watched.view()["keys"]
     assert [line["key"] for line in keys["lines"][:2]] == ["pump-13", "pump-3"]
     assert keys["note"].startswith("2 in alarm")

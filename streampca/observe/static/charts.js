@@ -8,7 +8,7 @@ const TOUCH = matchMedia("(any-pointer: coarse)").matches;
 const plain = (text) => text.replace(/[&<>%]/g, (character) => `&#${character.charCodeAt(0)};`);
 const stamp = (seconds) => (seconds === null ? null : new Date(1000 * seconds).toISOString().slice(0, -1));
 const along = (axis) => (axis === "time" ? stamp : (x) => x);
-const axisFor = (axis) => (axis === "time" ? { type: "date", title: { text: "time (UTC)" } } : { type: "linear", title: { text: axis }, exponentformat: "none", separatethousands: true });
+const axisFor = (axis) => (axis === "time" ? { type: "date", title: { text: "time (UTC)", standoff: 4 } } : { type: "linear", title: { text: axis }, exponentformat: "none", separatethousands: true });
 
 // Cuts long names short around the place where each differs from the one most like it.
 function shortened(names, most = 22) {
@@ -41,7 +41,7 @@ function draw(id, traces, { xaxis = {}, yaxis = {}, ...layout } = {}, onPoint = 
     dragmode: TOUCH ? false : "zoom",
     hovermode: "closest",
     uirevision: true, // a redraw keeps the reader's zoom
-    xaxis: { ...axis, ...xaxis },
+    xaxis: { ...axis, tickangle: 0, nticks: Math.max(Math.floor(chart.clientWidth / 110), 4), ...xaxis },
     yaxis: { ...axis, ...yaxis },
     ...layout,
   }, { displayModeBar: false, showTips: false });

@@ -16,7 +16,7 @@ function showStatus(findings) {
 }
 
 function showBeats({ time = [], rows, typical = [], highest = [], lag = [], drift = [] }) {
-  const x = time.map(stamp), xaxis = { ...axisFor("time"), nticks: 5 }, over = highest.flatMap((value, i) => (value > 1 ? [i] : []));
+  const x = time.map(stamp), xaxis = axisFor("time"), over = highest.flatMap((value, i) => (value > 1 ? [i] : []));
   anomalyChart("anomaly", [
     line(x, highest, "highest", "faint", 1), line(x, typical, "typical", "blue"),
     { x: over.map((i) => x[i]), y: over.map((i) => highest[i]), name: "alarm", mode: "markers", marker: alarmMarker(5) },
@@ -45,7 +45,7 @@ function showEpisode(episode) {
     const at = along(episode.axis), x = episode.x.map(at), reading = episode.readings.find((each) => each.name === name);
     const shapes = [band(at(Math.max(episode.from, episode.x[0])), at(episode.to ?? episode.x.at(-1)), "bad")];
     fill(`trace-title${i}`, name === null ? "Anomaly" : `${name} ${reading?.text ?? ""}`);
-    (name === null ? anomalyChart : draw)(`trace${i}`, [line(x, values, "", "blue")], { xaxis: { ...axisFor(episode.axis), nticks: 5 }, shapes, uirevision: episode.id });
+    (name === null ? anomalyChart : draw)(`trace${i}`, [line(x, values, "", "blue")], { xaxis: axisFor(episode.axis), shapes, uirevision: episode.id });
   });
 }
 
@@ -58,7 +58,7 @@ function showFleet({ keys, rows }) {
   fill("key-title", "key" in choice ? named(choice.key) : "One key");
   fill("key-note", !("key" in choice) ? "Choose a key to see its charts." : rows ? `Its latest ${count(rows.x.length)} rows. The scores and loadings below are its own.` : "This worker has had no row of it.");
   element("key-anomaly").hidden = !rows;
-  if (rows) anomalyChart("key-anomaly", [line(rows.x.map(along(rows.axis)), rows.anomaly, "anomaly", "blue")], { xaxis: { ...axisFor(rows.axis), nticks: 5 }, uirevision: `key ${choice.key}` });
+  if (rows) anomalyChart("key-anomaly", [line(rows.x.map(along(rows.axis)), rows.anomaly, "anomaly", "blue")], { xaxis: axisFor(rows.axis), uirevision: `key ${choice.key}` });
 }
 
 function showModel({ rows, model }) {
