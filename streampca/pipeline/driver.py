@@ -40,6 +40,7 @@ class Driver:
         self._inputs: Inputs | None = None  # of the latest batch
         self._announced: Schema | None = None
         self._settle_at = float("inf")
+        self._resumes_episodes = False  # whether this step met a lane saved with open ones
         stats.trackers = self.engine.trackers
 
     def _new_lane(self, name: str, schema: Schema) -> Lane:
@@ -48,6 +49,7 @@ class Driver:
             self.blueprint.fleet.pop(name, None)
         if not (schema.key or self.blueprint.settings.per_key):
             self.stats.trainer = lane.stream.trainer
+        self._resumes_episodes |= bool(lane.stream.tracker.episodes.ongoing)
         return lane
 
     def run(self, batches: Iterable[Batch | None], sinks: Sequence[Sink]) -> None:
@@ -76,6 +78,9 @@ class Driver:
         self.blueprint.news.tell_of_late(batch)
         outputs = self.engine.step(batch)
         self.engine.changed.clear()  # a model file is written whole
+        if self._resumes_episodes:
+            stats.board.take_over(self.engine.ongoing())
+            self._resumes_episodes = False
         if len(outputs):
             stats.batch_seconds.observe(time.monotonic() - start)
             self._announce_warmup(outputs)

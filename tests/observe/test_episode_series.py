@@ -1,5 +1,7 @@
 """The series of episodes, as a scrape reads them."""
 
+import subprocess
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,7 +16,7 @@ from streampca.observe.metrics import PipelineCollector
 from streampca.pipeline.board import LINGER_SECONDS, Board
 from streampca.pipeline.events import Event
 from streampca.pipeline.stats import Stats
-from tests.commands import fetch, until
+from tests.commands import fetch, streampca, until
 from tests.kafka.rig import record
 from tests.oracle import correlated
 
@@ -134,3 +136,17 @@ def test_the_next_worker_lists_an_open_episode_under_the_same_name(app):
         worker = app.worker("--per-key", "--time", "none", "--port", 0)
         until(lambda worker=worker: open_episodes(worker) == [("pump/1000", "pump")])
         worker.stop()
+
+
+def test_a_run_from_a_saved_model_lists_its_open_episode(spawn, tmp_path):
+    rows = correlated(1040, 4)
+    rows[1000:, 0] += 100
+    lines = [record(row) + "\n" for row in rows]
+    model = tmp_path / "model.npz"
+    streampca("run", "-", "--save", model, input="".join(lines[:1020]))
+    arguments = ["run", "-", tmp_path / "scores.jsonl", "--model", model, "--port", 0]
+    worker = spawn(*arguments, stdin=subprocess.PIPE, text=True)
+    with worker.stdin:
+        print(*lines[1020:], sep="", end="", file=worker.stdin, flush=True)
+        ((labels, value),) = until(lambda: samples(fetch(f"{worker.url}/metrics")))
+    assert (labels["episode"], value) == ("1000", 1)
