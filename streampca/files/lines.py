@@ -25,9 +25,13 @@ from streampca.pipeline.gather import Gathering
 from streampca.pipeline.schema import Schema
 
 CHUNK_BYTES = 2**22
+# Each key in a batch has a fixed cost, so with many keys a backlog is read in larger chunks.
+ROWS_A_KEY = 100
+MOST_CHUNK_BYTES = 2**25
 MAX_LINE_BYTES = 2**26
 KEPT_BYTES = 1000  # of a line that is longer than that
 IDLE_SECONDS = 0.2
+MOMENT_SECONDS = 0.005
 HEAD_LINES = 100  # room for a title and a header, above the first records
 
 
@@ -74,8 +78,16 @@ class Lines:
             raise SettingError(f"--encoding {encoding} is not a known encoding") from None
         self.path, self.stop = path, stop
         self.position = 0  # in the file, for a progress bar
+        self._chunk_bytes = CHUNK_BYTES
+        self._line_bytes = 0  # of a recent line
         self._blocks: queue.Queue[bytes | Exception] = queue.Queue(2)
         self._ended = self._closed = False
+
+    def suit(self, batch: Batch) -> None:
+        """Sizes the next chunks by the keys of a batch that has been made from these lines."""
+        if batch.keys and len(batch) and self._line_bytes:
+            wanted = ROWS_A_KEY * len(batch.keys.values) * self._line_bytes
+            self._chunk_bytes = min(max(wanted, CHUNK_BYTES), MOST_CHUNK_BYTES)
 
     def _read(self, file: IO[bytes]) -> None:
         """On a thread of its own, so that waiting on a pipe never holds up a stop."""
@@ -95,17 +107,19 @@ class Lines:
     def _take(self, seconds: float) -> bytes:
         """What has arrived, after waiting up to `seconds` for the first of it."""
         parts: list[bytes] = []
-        while not self._ended and sum(map(len, parts)) < CHUNK_BYTES:
+        size = 0
+        deadline = time.monotonic() + seconds
+        while not self._ended and size < self._chunk_bytes:
             try:  # a fast writer refills a pipe within a moment
-                block = self._blocks.get(timeout=0.001 if parts else seconds)
+                block = self._blocks.get(timeout=MOMENT_SECONDS if parts else seconds)
             except queue.Empty:
                 break
             if isinstance(block, Exception):
                 raise block
             self._ended = not block
             parts.append(block)
-            seconds -= 0.001
-            if seconds <= 0:
+            size += len(block)
+            if time.monotonic() > deadline:
                 break
         return b"".join(parts)
 
@@ -142,6 +156,7 @@ class Lines:
                 skipping = end < 0
                 block = b"" if skipping else block[end + 1 :]
             if cut := block.rfind(b"\n") + 1:
+                self._line_bytes = cut - block.rfind(b"\n", 0, cut - 1)
                 yield b"".join([rest, memoryview(block)[:cut]])
                 rest = block[cut:]
             else:

@@ -114,6 +114,8 @@ def _text(
             batches = ahead(batches)
     for batch in batches:
         advance(lines.position / (size or 1))
+        if batch:
+            lines.suit(batch)
         yield batch
 
 

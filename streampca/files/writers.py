@@ -60,6 +60,9 @@ class TableWriter:
         for name, texts in (("blame", blame), ("episode", outputs.episodes)):
             column = pl.Series(name, dtype=pl.String).extend_constant(None, len(outputs))
             yield column.scatter(list(texts), list(texts.values())) if texts else column
+        if outputs.keys:
+            marks = [False] * len(outputs) if outputs.overflow is None else outputs.overflow
+            yield pl.Series("overflow", marks, pl.Boolean)
         if records := outputs.envelopes:
             yield pl.Series("partition", records.partitions)
             yield pl.Series("offset", records.offsets)

@@ -1,6 +1,7 @@
 """The leader's first work: it samples every partition for the features and the warm-up rows."""
 
 import math
+from bisect import bisect_left, bisect_right
 from typing import NamedTuple
 
 from streampca.core.schedule import Phase
@@ -129,22 +130,25 @@ class Sampler:
     def _learn(self, checkpoint: Checkpoint, lane: Lane, sample: dict[int, _Part]) -> None:
         """Takes an even share of the warm-up's rows from each partition."""
         trainer = lane.stream.trainer
-        good = {p: self.decoder.decode(part.records).places for p, part in sample.items()}
-        offered = {p: 0 if places is None else len(places) for p, places in good.items()}
+        good = {p: self._row_offsets(part.records) for p, part in sample.items()}
+        offered = {p: len(offsets) for p, offsets in good.items()}
         taken = []
         for p, share in shares(trainer.rows_until_refresh or 0, offered).items():
             records, stop = sample[p]
-            if (places := good[p]) is not None and share < len(places):
-                stop = records.offsets[places[share]]
-                records = records[: places[share]]
-            checkpoint.sampled[p] = stop
-            taken.append(records)
+            # A message that holds several rows is taken whole.
+            left = good[p][bisect_right(good[p], good[p][share - 1]) if share else 0 :]
+            checkpoint.sampled[p] = stop = left[0] if left else stop
+            taken.append(records[: bisect_left(records.offsets, stop)])
         batch = self.decoder.decode(Records.joined(taken))
         if len(batch):
             lane.step(batch.take(slice(None)))
         if lane.model.n_samples:
             trainer.refresh()
             checkpoint.phase = trainer.phase
+
+    def _row_offsets(self, records: Records) -> list[int]:
+        batch = self.decoder.decode(records)
+        return [] if batch.places is None else batch.inputs.positions[batch.places].tolist()
 
     def close(self) -> None:
         self.consumer.close()

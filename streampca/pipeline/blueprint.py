@@ -100,10 +100,7 @@ class Blueprint:
         if schema and self.template.policy.learn == "none" and not schema.series:
             schema = msgspec.structs.replace(schema, pinned=True)
         width = model.features.width if model.started and not model.features.names else None
-        selection = Selection(self.settings, schema, width, not model.kernel, color)
-        if self.settings.every and not selection.schema.series:
-            raise SettingError("--every needs --series")
-        return selection
+        return Selection(self.settings, schema, width, not model.kernel, color)
 
     def lane(self, name: str, schema: Schema, tally: Tally, kind: type[Lane] = Lane) -> Lane:
         """A key that the saved fleet has goes on from there. Any other starts from the template."""

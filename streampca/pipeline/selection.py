@@ -12,7 +12,7 @@ from streampca.core.errors import DataError, SettingError
 from streampca.core.features import listed
 from streampca.pipeline import hints, times
 from streampca.pipeline.census import MOST, Census, Field, is_no_reading, objections
-from streampca.pipeline.schema import NEW, RARE, WAITING, Schema, is_under
+from streampca.pipeline.schema import NEW, RARE, WAITING, Schema, is_meant, is_under
 from streampca.pipeline.settings import Settings
 from streampca.pipeline.wrappers import WRAPPERS, WRAPPING, Wrapper
 
@@ -89,6 +89,8 @@ class Selection:
         if complete:  # a table comes in no wrapping, whatever a saved model's input did
             self._schema = msgspec.structs.replace(self._schema, shape=None)
         schema = self._schema
+        if self.settings.every and census and not schema.series:
+            raise SettingError("--every needs --series")
         time = self._time_field(census)
         reasons = objections(census)
         if self._wrapper.host and schema.series:  # each kind of metric has fields of its own
@@ -169,6 +171,9 @@ class Selection:
         else:
             ignored = list(map(self._wrapper.field, self.settings.ignore))
             _expand(ignored, census, "--ignore", complete)
+            for flag, meant in ("--counter", self.settings.counter), ("--gauge", self.settings.gauge):
+                unknown = [n for n in meant if not any(is_meant(field, [n]) for field in census)]
+                _expand(unknown, census, flag, complete)
         wanted = _expand(given, census, "--features", complete)
         if wanted and census.keys().isdisjoint(wanted):
             raise _absent("--features", wanted[0], census)
