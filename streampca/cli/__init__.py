@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from streampca.cli import backtest, demo, fit, inspect, merge, run, transform
+from streampca.cli import backtest, demo, fit, inspect, judge, merge, run, transform
 from streampca.cli.summary import printable
 from streampca.core.errors import SettingError, StreamPCAError
 
@@ -72,5 +72,5 @@ def main() -> None:
     threading.Thread(target=_collect_by_the_clock, daemon=True).start()
 
 
-for module in (demo, run, backtest, fit, transform, inspect, merge):
+for module in (demo, run, backtest, judge, fit, transform, inspect, merge):
     main.add_command(module.command)

@@ -106,6 +106,12 @@ def loads(data: bytes, name: str, kind: "type[Kind]", build: "Callable[[Kind], T
     return _read(io.BytesIO(data), name, kind, build)
 
 
+def tree(path: PathLike, data: bytes | None = None) -> State:
+    """A file's state, or that of some `data` within it, unchecked and ready to be saved again."""
+    with open(path, "rb") if data is None else io.BytesIO(data) as file, checking(os.fspath(path)):
+        return {k: value for k, value in _tree(file).items() if k not in ("format", "version")}
+
+
 def typed(state: State, kind: "type[Kind]") -> "Kind":
     """A `state()` tree as it would be read back. It shares no array with the original."""
     from streampca.core.stored import convert

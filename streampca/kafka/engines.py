@@ -5,7 +5,7 @@ position, and a new owner of a partition reads them back.
 """
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import closing
 from functools import partial
 
@@ -24,6 +24,7 @@ from streampca.kafka.state import Checkpoint, Offsets
 from streampca.pipeline import stored
 from streampca.pipeline.batch import Records
 from streampca.pipeline.engine import Engine
+from streampca.pipeline.events import Ruling
 from streampca.pipeline.lane import Lane
 from streampca.pipeline.outputs import Outputs
 from streampca.pipeline.schema import Schema
@@ -128,6 +129,11 @@ class Engines:
             return []
         inputs = self.decoder.decode(Records.joined([])).inputs
         return [engine.settle(inputs, ended=False) for engine in self.engines.values()]
+
+    def judge(self, rulings: Collection[Ruling]) -> list[Outputs]:
+        """Follows the verdicts on these engines' episodes, where it has not done so before."""
+        inputs = self.decoder.decode(Records.joined([])).inputs
+        return [engine.judge(rulings, inputs) for engine in self.engines.values()]
 
     @property
     def have_changed(self) -> bool:

@@ -33,9 +33,11 @@ from streampca.kafka.outbox import Outbox, Replay
 from streampca.kafka.shared import SharedEngines
 from streampca.kafka.state import Checkpoint
 from streampca.kafka.transactions import Transactions
+from streampca.kafka.verdicts import rulings
 from streampca.pipeline.batch import Records
 from streampca.pipeline.driver import IDLE_SECONDS
 from streampca.pipeline.engine import pump
+from streampca.pipeline.events import Ruling
 from streampca.pipeline.stats import Stats
 
 log = logging.getLogger("streampca")
@@ -58,6 +60,8 @@ class Session:
         cleanup.callback(self.checkpoints.close)
         self.stored: bytes | None = None
         self.checkpoint: Checkpoint | None = None
+        self.rulings: dict[str, Ruling] = {}  # by episode
+        self.news: dict[str, Ruling] = {}  # those that the engines have not been shown
         # Before joining, so that a worker with the wrong settings disturbs no one.
         self._follow(self.checkpoints.read_to_end())
         if not self.stored:
@@ -101,6 +105,7 @@ class Session:
             if adopted:
                 self.engines.adopt(self.checkpoint)
             self._process(self.engines, records)
+            self._judge(self.engines)
             self._settle(self.engines, bool(records), flush)
             self.outbox.messages += self._store(self.engines, flush)
             if self._unstored and not self.engines.replays:
@@ -117,7 +122,10 @@ class Session:
 
     def _follow(self, values: Iterable[Value]) -> bool:
         """A model is adopted only by reading it back, so no output names one that was aborted."""
-        if stored := latest(values).get("checkpoint"):
+        found = latest(values)
+        for known in self.rulings, self.news:
+            known.update(rulings(found))
+        if stored := found.get("checkpoint"):
             self.stored, self.checkpoint = stored, Checkpoint.loads(stored, self.job)
             if not self.origin.matches(self.checkpoint):  # the leader will write one that does
                 self.checkpoint = None
@@ -187,6 +195,7 @@ class Session:
         parts = job, self.cluster, checkpoint, self.transactions.sink, self.stats
         self.engines = SharedEngines(*parts, self.id) if checkpoint.lane else Engines(*parts)
         self.engines.own(owned)
+        self.news = dict(self.rulings)
         if read == owned:
             self.consumer.seek({partition: at.read for partition, at in self.positions.items()})
         else:
@@ -217,6 +226,11 @@ class Session:
             position = self.positions[partition]
             for span, emit, learn in position.pieces(records.offsets, self._horizon(partition)):
                 yield partition, records[span], emit, learn
+
+    def _judge(self, engines: Engines) -> None:
+        if self.news:
+            pump(engines.judge(self.news.values()), lambda outputs: outputs, [self.outbox])
+            self.news = {}
 
     def _settle(self, engines: Engines, is_busy: bool, flush: bool) -> None:
         if is_busy:

@@ -13,7 +13,7 @@ from streampca.core.rows import Array
 from streampca.monitor.tracker import Tracker
 from streampca.pipeline.batch import Batch, Inputs
 from streampca.pipeline.clock import StreamClock
-from streampca.pipeline.events import Event
+from streampca.pipeline.events import Event, Ruling, owner_of
 from streampca.pipeline.lane import Lane
 from streampca.pipeline.outputs import Outputs, Scored, Sink
 from streampca.pipeline.schema import Schema
@@ -76,6 +76,17 @@ class Engine:
             closed = lane.finish(inputs) if ended else lane.settle(inputs)
             self.changed.update([name] * bool(closed))
             parts += closed
+        return Outputs.of(Batch.empty(inputs), parts)
+
+    def judge(self, rulings: Iterable[Ruling], inputs: Inputs) -> Outputs:
+        """Follows the verdicts that are news to a lane here."""
+        names = {lane.owner: name for name, lane in self.lanes.items()}
+        parts = []
+        for ruling in rulings:
+            name = names.get(owner_of(ruling.episode))
+            if name and self.lanes[name].judge(ruling):
+                self.changed.add(name)
+                parts += self.lanes[name].events(inputs)
         return Outputs.of(Batch.empty(inputs), parts)
 
     def trackers(self) -> list[Tracker]:

@@ -6,13 +6,25 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from streampca.monitor.episodes import Episode
+from streampca.monitor.episodes import Episode, Verdict
 from streampca.pipeline.times import iso
 
 
 def episode_id(owner: str, start: int) -> str:
     """`owner` is a key or a partition, where there are several."""
     return f"{owner}/{start}" if owner else str(start)
+
+
+def owner_of(id: str) -> str:
+    return id.rpartition("/")[0]
+
+
+class Ruling(msgspec.Struct, frozen=True):
+    """A person's verdict, as a group stores it."""
+
+    episode: str
+    verdict: Verdict
+    start: str | None = None  # as in its events; a key that expires and comes back reuses its ids
 
 
 def _stamp(seconds: float | None) -> str | None:
@@ -30,6 +42,9 @@ class Event(NamedTuple):
     event: str
     key: str | None
     episode: Episode
+
+    def is_judged_by(self, ruling: Ruling) -> bool:
+        return (ruling.episode, ruling.start) == (self.id, _stamp(self.episode.start_time))
 
     def facts(self) -> dict[str, Any]:
         episode = self.episode

@@ -24,7 +24,7 @@ from streampca.pipeline.batch import Batch, Inputs
 from streampca.pipeline.changes import Change, News
 from streampca.pipeline.columnar import carried_on, pick
 from streampca.pipeline.counters import Rates, Trends
-from streampca.pipeline.events import Event, episode_id
+from streampca.pipeline.events import Event, Ruling, episode_id
 from streampca.pipeline.outputs import Scored
 from streampca.pipeline.roster import Roster
 from streampca.pipeline.schema import Schema, is_meant, is_under
@@ -107,6 +107,14 @@ class Lane:
 
     def ongoing(self) -> list[Event]:
         return [self._event("opened", episode) for episode in self.stream.tracker.episodes.ongoing]
+
+    def judge(self, ruling: Ruling) -> bool:
+        """Follows a verdict, and says whether that changed anything."""
+        for episode in self.stream.tracker.episodes.recent:
+            if episode.verdict != ruling.verdict and self._event("", episode).is_judged_by(ruling):
+                self.stream.judge(episode.start, ruling.verdict)
+                return True
+        return False
 
     def settle(self, inputs: Inputs) -> list[Scored]:
         """The source has nothing more for now."""
