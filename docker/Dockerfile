@@ -4,7 +4,7 @@ WORKDIR /src
 COPY pyproject.toml constraints.txt README.md ./
 COPY streampca streampca
 RUN python3 -m venv /opt/streampca
-RUN /opt/streampca/bin/pip install --no-cache-dir --constraint constraints.txt ".[avro]"
+RUN /opt/streampca/bin/pip install --no-cache-dir --constraint constraints.txt ".[avro,protobuf]"
 
 FROM python:3.12.11-slim-bookworm
 COPY --from=build /opt/streampca /opt/streampca
