@@ -50,7 +50,9 @@ def padded(parts: list[Array]) -> Array:
 
 def widened(scores: Array, width: int) -> Array:
     missing = width - scores.shape[1]
-    return np.pad(scores, ((0, 0), (0, missing))) if missing else scores
+    if not missing:
+        return scores
+    return np.concatenate([scores, np.zeros((len(scores), missing), scores.dtype)], axis=1)
 
 
 def spans(count: int, size: int) -> Iterator[slice]:

@@ -91,7 +91,7 @@ def test_on_the_real_broker(either):
     app = either.create(1)
     app.send([record(row) for row in ROWS[:2100]])
     app.drain()
-    worker = app.start()
+    worker = app.worker()
 
     def events():
         return [json.loads(message.value()) for message in app.broker.read(f"{app.name}.episodes")]
@@ -99,7 +99,7 @@ def test_on_the_real_broker(either):
     id = events()[-1]["episode"]
     target = f"kafka://{app.broker.servers}/{app.name}"
     assert "has no episode 7" in streampca("judge", target, 7, "normal", status=1).stderr
-    streampca("judge", target, id, "normal", "--client", app.client)
+    streampca("judge", target, id, "normal", *app.flags)
     until(lambda: events()[-1]["event"] == "accepted")
     worker.kill()
     app.send([record(row) for row in ROWS[2100:2400]])
