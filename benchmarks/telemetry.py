@@ -60,7 +60,10 @@ def seconds_a_record(command: list[str], stages: list[list[bytes]]) -> list[floa
     """Sends each stage's pieces down a pipe, each once the one before has been answered."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     times = []
-    with subprocess.Popen([sys.executable, *command], **pipes) as child, ThreadPoolExecutor() as pool:
+    with (
+        subprocess.Popen([sys.executable, *command], **pipes) as child,
+        ThreadPoolExecutor() as pool,
+    ):
 
         def send(piece: bytes) -> None:
             child.stdin.write(piece)
@@ -87,7 +90,10 @@ def keys() -> None:
         frame = wide(1220, 16, 10, count)
         cuts = [[(0, 600)], [(600, 600)], [(start, 2) for start in range(1200, 1220, 2)]]
         return [
-            [frame.slice(start * count, rows * count).write_ndjson().encode() for start, rows in cut]
+            [
+                frame.slice(start * count, rows * count).write_ndjson().encode()
+                for start, rows in cut
+            ]
             for cut in cuts
         ]
 

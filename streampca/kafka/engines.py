@@ -134,6 +134,7 @@ class Engines:
     def judge(self, rulings: Collection[Ruling]) -> list[Outputs]:
         """Follows the verdicts on these engines' episodes, where it has not done so before."""
         inputs = self.decoder.decode(Records.joined([])).inputs
+        self.pace.hurry()
         return [engine.judge(rulings, inputs) for engine in self.engines.values()]
 
     @property

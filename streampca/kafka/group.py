@@ -26,6 +26,13 @@ def _checkpoint(cluster: Cluster, name: str) -> bytes | None:
         return latest(reader.read_to_end()).get("checkpoint")
 
 
+def stored_checkpoint(cluster: Cluster, name: str) -> stored.Checkpoint | None:
+    """For a command that does not have the group's settings."""
+    topic = f"{name}.checkpoint"
+    data = cluster.partitions(topic) and _checkpoint(cluster, name)
+    return storage.loads(data, topic, stored.Checkpoint, lambda state: state) if data else None
+
+
 def _lanes(cluster: Cluster, name: str) -> dict[str, bytes]:
     topic = f"{name}.keys"
     values = stored_values(cluster, topic, range(cluster.partitions(topic)))
@@ -62,13 +69,9 @@ def stored_fleet(
     with closing(reach(models, client, properties, must_exist=False)) as cluster:
         if cluster.partitions(models.topic) and cluster.offsets(models.topic, [0], "end")[0]:
             return None
-        topic = f"{name}.checkpoint"
-        data = cluster.partitions(topic) and _checkpoint(cluster, name)
-        if not data:
-            return None
-        state = storage.loads(data, topic, stored.Checkpoint, lambda state: state)
-        schema = state.reading
-        if not (schema and (state.settings.per_key or schema.key or schema.series)):
+        state = stored_checkpoint(cluster, name)
+        schema = state and state.reading
+        if not (state and schema and (state.settings.per_key or schema.key or schema.series)):
             return None
         lanes = _lanes(cluster, name)
     if not lanes:

@@ -73,16 +73,29 @@ class DeltaTrainer:
     def learn(self, update: Update) -> None:
         self.delta.sums.add(self.reference(), update)
 
-    def accept(self, shift: Shift) -> bool:
-        """A delta holds one shift, so another must wait for the next."""
-        if self.delta.sums.shift is not None:
+    def accept(self, shift: Shift, for_good: bool = False) -> bool:
+        """A delta holds one shift, so another must wait for the next, unless a person asks."""
+        if for_good:
+            self.confirm()
+        elif self.delta.sums.shift is not None:
             return False
         self.delta.sums.shift = shift
         return True
 
-    def revert(self) -> bool:
+    def revert(self, remember: bool = True) -> bool:
         self.delta.sums.gone_back = True
+        if not remember:
+            self.delta.sums.orders.add("undo")
         return True
+
+    def confirm(self) -> None:
+        self.delta.sums.orders.add("confirm")
+
+    def disown(self) -> None:
+        self.delta.sums.orders.add("disown")
+
+    def allow(self, offset: Array) -> None:
+        self.delta.sums.offsets.append(offset)
 
 
 class SharedLane(Lane):
@@ -195,13 +208,12 @@ class SharedEngines(Engines):
     def _needs_a_new_model(self) -> bool:
         delta = self._trainer.delta
         joins = any(kind != "retire" for kind in delta.wishes.values())
-        shifted = delta.sums.shift is not None or delta.sums.gone_back
-        return self._staleness.stale or shifted or joins
+        return self._staleness.stale or delta.sums.asks or joins
 
     def _messages(self, starts: Offsets, stops: Offsets) -> list[Messages]:
         lanes = [lane for p in starts for lane in self.engines[p].lanes.values()]
         messages = super()._messages(starts, stops)
-        if not starts:
+        if not (starts or self._trainer.delta.sums.asks):
             return messages
         awaited = self._needs_a_new_model
         if awaited:

@@ -99,6 +99,11 @@ class Stream(Generic[AnyTrainer]):
         held = policy.held_rows(model.learner) + 2 * (model.options.window or 0)
         return 8 * (width * (24 * height + held + 512) + 3 * policy.block_rows) + 50_000
 
+    def judge(self, start: int, verdict: str) -> None:
+        """Takes a person's verdict, "normal" or "fault", on the episode that starts at `start`."""
+        with self.trainer.model.locked():
+            verdicts.apply(self.tracker, self.trainer, start, verdict)
+
     def score(self, rows: Rows, times: Array | None = None) -> Scores:
         """Scores rows, and changes nothing."""
         return self._joined([judged.scores() for judged in self.judged(rows, times)])
@@ -163,11 +168,6 @@ class LocalStream(Stream[LocalTrainer]):
         with learner.lock:
             self.resume()
             return super().run(rows, stamps)
-
-    def judge(self, start: int, verdict: str) -> None:
-        """Takes a person's verdict, "normal" or "fault", on the episode that starts at `start`."""
-        with self.model.locked():
-            verdicts.apply(self.tracker, self.trainer, start, verdict)
 
     def resume(self) -> None:
         """Lets a model taught without a monitor go on as a stream, however few its rows."""

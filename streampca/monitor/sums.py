@@ -9,6 +9,7 @@ from streampca.core.columns import ColumnChange
 from streampca.core.covariance import Covariance
 from streampca.core.forgetting import History
 from streampca.core.options import Options
+from streampca.core.rows import Array
 from streampca.core.storage import State
 from streampca.monitor import imputed
 from streampca.monitor.reference import Reference
@@ -35,6 +36,13 @@ class Sums:
     gone_back: bool = False  # whether the rows fit the baseline from before their shift again
     series: SeriesSums | None = None
     resolution: Resolution | None = None
+    orders: set[str] = field(default_factory=set)  # from verdicts: "undo", "confirm", "disown"
+    offsets: list[Array] = field(default_factory=list)  # of the departures judged normal
+
+    @property
+    def asks(self) -> bool:
+        """Whether it asks for more than that its rows be learned."""
+        return self.shift is not None or bool(self.gone_back or self.orders or self.offsets)
 
     def add(self, reference: Reference, update: Update) -> None:
         rows, weights, quantiles, series, resolution = update
@@ -55,6 +63,7 @@ class Sums:
         self.history = self.history and self.history.with_columns(change)
         self.resolution = self.resolution and self.resolution.with_columns(change)
         self.shift = self.shift and self.shift.with_columns(change)
+        self.offsets = [change.take(offset) for offset in self.offsets]
         if change.adds_holes:  # the estimate and the views take only rows that came after a join
             self.imputed = self.series = None
             self.quantiles = [pair for pair in self.quantiles if pair[0] == PLAIN]
@@ -72,6 +81,8 @@ class Sums:
             "shift": self.shift and self.shift.rows,
             "shift_labels": self.shift and self.shift.labels,
             "gone_back": self.gone_back,
+            "orders": sorted(self.orders),
+            "offsets": np.array(self.offsets) if self.offsets else None,
             "series": self.series and self.series.state(),
             "resolution": self.resolution and np.array(self.resolution),
         }
@@ -91,4 +102,6 @@ class Sums:
             state.gone_back,
             SeriesSums.restore(state.series, options) if state.series else None,
             None if state.resolution is None else Resolution(*state.resolution),
+            set(state.orders),
+            [] if state.offsets is None else list(state.offsets),
         )

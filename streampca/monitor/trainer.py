@@ -81,11 +81,17 @@ class Trainer(Protocol):
 
     def learn(self, update: Update) -> None: ...
 
-    def accept(self, shift: Shift) -> bool:
+    def accept(self, shift: Shift, for_good: bool = False) -> bool:
         """Makes a shift's rows normal, if it can now."""
 
-    def revert(self) -> bool:
+    def revert(self, remember: bool = True) -> bool:
         """Goes back to the baseline from before the last shift, if it has kept that."""
+
+    def confirm(self) -> None: ...
+
+    def disown(self) -> None: ...
+
+    def allow(self, offset: Array) -> None: ...
 
 
 class LocalTrainer:
@@ -318,10 +324,18 @@ class LocalTrainer:
 
     def follow_shifts(self, sums: Sums) -> bool:
         """Does what a tracker elsewhere has asked, and says whether the baseline changed."""
-        reverted = sums.gone_back and self.revert()
+        orders = sums.orders
+        reverted = sums.gone_back and self.revert(remember="undo" not in orders)
         # Several trackers may report one shift. After the first, it does not alarm.
-        accepted = sums.shift is not None and self.alarms(sums.shift) and self.accept(sums.shift)
-        return reverted or accepted
+        shift = sums.shift if sums.shift is not None and self.alarms(sums.shift) else None
+        accepted = shift is not None and self.accept(shift, for_good="confirm" in orders)
+        if "confirm" in orders:
+            self.confirm()
+        if "disown" in orders:
+            self.disown()
+        for offset in sums.offsets:
+            self.allow(offset)
+        return reverted or accepted or bool(orders or sums.offsets)
 
     def _copy(self) -> "LocalTrainer":
         """A trainer that shares nothing that changes with this one, and has no former baseline."""
@@ -356,6 +370,10 @@ class LocalTrainer:
     def confirm(self) -> None:
         """Makes the last shift normal for good."""
         self.baselines.former = self._reference = None
+
+    def disown(self) -> None:
+        """Keeps the shifts that have gone from counting toward an operating mode."""
+        self.baselines.forgotten.clear()
 
     def allow(self, offset: Array) -> None:
         """Makes a departure normal for good."""

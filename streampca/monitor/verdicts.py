@@ -6,10 +6,10 @@ from streampca.monitor.allowances import departure
 from streampca.monitor.episodes import Episode
 from streampca.monitor.policy import MIN_ACCEPT_ROWS
 from streampca.monitor.tracker import Tracker
-from streampca.monitor.trainer import LocalTrainer
+from streampca.monitor.trainer import Trainer
 
 
-def apply(tracker: Tracker, trainer: LocalTrainer, start: int, verdict: str) -> None:
+def apply(tracker: Tracker, trainer: Trainer, start: int, verdict: str) -> None:
     """Nothing changes if the verdict is refused."""
     one_of("verdict", verdict, ("normal", "fault"))
     episode = tracker.episodes.find(start)
@@ -26,12 +26,12 @@ def apply(tracker: Tracker, trainer: LocalTrainer, start: int, verdict: str) -> 
     tracker.settle()
 
 
-def _is_provisional(tracker: Tracker, trainer: LocalTrainer, episode: Episode) -> bool:
+def _is_provisional(tracker: Tracker, trainer: Trainer, episode: Episode) -> bool:
     probation = tracker.probation
-    return bool(probation and trainer.baselines.former and episode.start in probation.starts)
+    return bool(probation and trainer.reference().former and episode.start in probation.starts)
 
 
-def _fault(tracker: Tracker, trainer: LocalTrainer, episode: Episode) -> None:
+def _fault(tracker: Tracker, trainer: Trainer, episode: Episode) -> None:
     provisional = _is_provisional(tracker, trainer, episode)
     if episode.accepted and not provisional and episode.start not in tracker.forgotten:
         raise SettingError(
@@ -43,10 +43,10 @@ def _fault(tracker: Tracker, trainer: LocalTrainer, episode: Episode) -> None:
         trainer.revert(remember=False)
         tracker.reopen(episode)
     elif episode.accepted:  # it has gone already, and is now no step toward an operating mode
-        trainer.baselines.forgotten.clear()
+        trainer.disown()
 
 
-def _normal(tracker: Tracker, trainer: LocalTrainer, episode: Episode) -> None:
+def _normal(tracker: Tracker, trainer: Trainer, episode: Episode) -> None:
     sensors = tracker.sensors
     if episode.kind == "silent":
         tracker.excuse_silence(episode)

@@ -24,7 +24,11 @@ class Ruling(msgspec.Struct, frozen=True):
 
     episode: str
     verdict: Verdict
-    start: str | None = None  # as in its events; a key that expires and comes back reuses its ids
+    time: float | None  # of its start, as a key that expires and comes back uses its ids again
+
+    @classmethod
+    def on(cls, owner: str, episode: Episode, verdict: Verdict) -> "Ruling":
+        return cls(episode_id(owner, episode.start), verdict, episode.start_time)
 
 
 def _stamp(seconds: float | None) -> str | None:
@@ -42,9 +46,6 @@ class Event(NamedTuple):
     event: str
     key: str | None
     episode: Episode
-
-    def is_judged_by(self, ruling: Ruling) -> bool:
-        return (ruling.episode, ruling.start) == (self.id, _stamp(self.episode.start_time))
 
     def facts(self) -> dict[str, Any]:
         episode = self.episode

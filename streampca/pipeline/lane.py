@@ -4,6 +4,7 @@ records -> assembler -> rates -> the model's columns -> tracker -> trainer
                `-> roster and trends -> changes to those columns
 """
 
+import logging
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -34,6 +35,8 @@ from streampca.pipeline.settings import Settings
 
 if TYPE_CHECKING:
     from streampca.pipeline import stored
+
+log = logging.getLogger("streampca")
 
 
 class Lane:
@@ -111,8 +114,14 @@ class Lane:
     def judge(self, ruling: Ruling) -> bool:
         """Follows a verdict, and says whether that changed anything."""
         for episode in self.stream.tracker.episodes.recent:
-            if episode.verdict != ruling.verdict and self._event("", episode).is_judged_by(ruling):
-                self.stream.judge(episode.start, ruling.verdict)
+            is_news = episode.verdict != ruling.verdict
+            if is_news and ruling == Ruling.on(self.owner, episode, ruling.verdict):
+                try:
+                    self.stream.judge(episode.start, ruling.verdict)
+                except SettingError as error:
+                    log.warning(f"the verdict on {ruling.episode} is not followed: {error}")
+                    return False
+                log.info(f"episode {ruling.episode} is judged: {ruling.verdict}")
                 return True
         return False
 

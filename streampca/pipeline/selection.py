@@ -171,7 +171,10 @@ class Selection:
         else:
             ignored = list(map(self._wrapper.field, self.settings.ignore))
             _expand(ignored, census, "--ignore", complete)
-            for flag, meant in ("--counter", self.settings.counter), ("--gauge", self.settings.gauge):
+            for flag, meant in (
+                ("--counter", self.settings.counter),
+                ("--gauge", self.settings.gauge),
+            ):
                 unknown = [n for n in meant if not any(is_meant(field, [n]) for field in census)]
                 _expand(unknown, census, flag, complete)
         wanted = _expand(given, census, "--features", complete)

@@ -1,41 +1,51 @@
-"""Gives a saved model a person's verdict on one of its episodes."""
+"""A person's verdict on an episode of a stored monitor."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from streampca.core import storage
-from streampca.core.errors import DataError
+from streampca.core.errors import SettingError
 from streampca.core.storage import State
 from streampca.monitor.episodes import Verdict
-from streampca.monitor.stream import LocalStream
+from streampca.monitor.stream import LocalStream, Stream
 from streampca.pipeline import stored
 from streampca.pipeline.engine import lane_name
-from streampca.pipeline.events import episode_id, owner_of
+from streampca.pipeline.events import Ruling, owner_of
 
 
-def judge_file(path: str, episode: str, verdict: Verdict) -> None:
+def judge(streams: Iterable[Stream[Any]], owner: str, id: str, verdict: Verdict) -> Ruling:
+    """Gives the verdict to the one that has the episode. Their ids begin with `owner`."""
+    known = []
+    for stream in streams:
+        for episode in stream.tracker.episodes.recent:
+            ruling = Ruling.on(owner, episode, verdict)
+            if ruling.episode == id:
+                stream.judge(episode.start, verdict)
+                return ruling
+            known.append(ruling.episode)
+    latest = f"the latest are {', '.join(known[-5:])}" if known else "check its key and its row"
+    raise SettingError(f"there is no recent episode {id}: {latest}")
+
+
+def judge_file(path: str, id: str, verdict: Verdict) -> None:
     """Replaces the monitor that has the episode, and leaves the rest of the file as it is."""
     state = storage.tree(path)
     if fleet := state.get("fleet"):
-        name = lane_name(owner_of(episode) or None)
+        name = lane_name(owner_of(id) or None)
         if name not in fleet:
-            raise DataError(f"{path} has no key {owner_of(episode)!r}: inspect lists its keys")
-        lane = _judged(storage.tree(path, fleet[name].tobytes()), path, episode, verdict)
+            raise SettingError(f"{path} has no key {owner_of(id)!r}: inspect lists its keys")
+        lane = _judged(storage.tree(path, fleet[name].tobytes()), path, id, verdict)
         fleet[name] = np.frombuffer(storage.dumps(lane), np.uint8)
     else:
-        state = _judged(state, path, episode, verdict)
+        state = _judged(state, path, id, verdict)
     storage.save(state, path)
 
 
-def _judged(lane: dict[str, Any], path: str, episode: str, verdict: Verdict) -> State:
+def _judged(lane: State, path: str, id: str, verdict: Verdict) -> State:
     with storage.checking(path):
         saved = storage.typed(lane, stored.File)
         stream = LocalStream.restore(saved)
-    owner = (saved.stages and saved.stages.key) or ""
-    starts = {episode_id(owner, each.start): each.start for each in stream.tracker.episodes.recent}
-    if episode not in starts:
-        latest = f"its latest are {', '.join(list(starts)[-5:])}" if starts else "it has none"
-        raise DataError(f"{path} has no episode {episode}: {latest}")
-    stream.judge(starts[episode], verdict)
+    judge([stream], (saved.stages and saved.stages.key) or "", id, verdict)
     return lane | stream.state()

@@ -22,7 +22,9 @@ def play(folder, start, stop, *flags):
         frame = pd.concat([frame, other[start:stop]]).sort_index(kind="stable")
     frame.to_csv(folder / "in.csv", index=False)
     more = ["--model", "m.npz"] * bool(start)
-    done = streampca("run", "in.csv", "--save", "m.npz", "--episodes", "e", *more, *flags, cwd=folder)
+    done = streampca(
+        "run", "in.csv", "--save", "m.npz", "--episodes", "e", *more, *flags, cwd=folder
+    )
     outputs = [output for output in json_lines(done.stdout) if output.get("key") != "p2"]
     return outputs, json_lines((folder / "e").read_text())
 
@@ -51,11 +53,11 @@ def test_the_rest_of_the_file_is_kept(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("id", "said"), [("p9/2000", "no key 'p9'"), ("site/p1/7", "its latest are .*site/p1/")]
+    ("id", "said"), [("p9/2000", "no key 'p9'"), ("site/p1/7", "the latest are .*site/p1/")]
 )
 def test_an_unknown_episode_changes_nothing(tmp_path, id, said):
     play(tmp_path, 0, 2100, "--key", "pump")
     before = (tmp_path / "m.npz").read_bytes()
-    done = streampca("judge", tmp_path / "m.npz", id, "normal", status=1)
+    done = streampca("judge", tmp_path / "m.npz", id, "normal", status=2)
     assert re.search(said, done.stderr)
     assert (tmp_path / "m.npz").read_bytes() == before

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from streampca import DataError
+from streampca import SettingError
 from streampca.kafka import verdicts
 from tests.commands import streampca, until
 from tests.kafka.memory import EPOCH_MS
@@ -83,8 +83,15 @@ def test_an_unknown_episode_is_refused():
     group = Group(0, 1)
     group.join()
     go_on(group, 0, 100)
-    with group.timed(), pytest.raises(DataError, match=r"app\.episodes has no episode p1/7"):
+    with group.timed(), pytest.raises(SettingError, match="no recent episode p1/7"):
         verdicts.store(group.cluster, "app", "p1/7", "fault")
+
+
+@MODES
+def test_a_verdict_that_cannot_be_followed_is_refused_at_once(settings):
+    group = judged(settings, 2100, "normal", "never")
+    with group.timed(), pytest.raises(SettingError, match="was judged normal"):
+        verdicts.store(group.cluster, "app", story(group)[0], "fault")
 
 
 def test_on_the_real_broker(either):
@@ -98,13 +105,16 @@ def test_on_the_real_broker(either):
 
     id = events()[-1]["episode"]
     target = f"kafka://{app.broker.servers}/{app.name}"
-    assert "has no episode 7" in streampca("judge", target, 7, "normal", status=1).stderr
+    assert "no recent episode 7" in streampca("judge", target, 7, "normal", status=2).stderr
     streampca("judge", target, id, "normal", *app.flags)
     until(lambda: events()[-1]["event"] == "accepted")
     worker.kill()
     app.send([record(row) for row in ROWS[2100:2400]])
     app.drain()
     app.assert_exactly_once()
-    assert [event["event"] for event in events() if event["episode"] == id] == ["opened", "accepted"]
+    assert [event["event"] for event in events() if event["episode"] == id] == [
+        "opened",
+        "accepted",
+    ]
     alarms = [json.loads(message.value())["alarm"] for message in app.broker.read(app.sink)]
     assert np.mean(alarms[2100:]) < 0.1
