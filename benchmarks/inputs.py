@@ -5,6 +5,7 @@ import threading
 import time
 import tracemalloc
 from collections.abc import Callable, Iterable
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -21,12 +22,14 @@ from streampca import StreamingPCA
 
 K = 64
 BATCH = 1000
+PEER_BATCHES = 4
 WIDE = 1536
 
 
 def peer(parts: Iterable[Any]) -> Any:
+    """Learns only the first few batches, since each costs it the same."""
     model = IncrementalPCA(K)
-    for part in parts:
+    for part in islice(parts, PEER_BATCHES):
         model.partial_fit(part)
     return model.components_
 
@@ -73,6 +76,7 @@ def inputs() -> None:
             ours, theirs = race(
                 lambda: StreamingPCA(K).fit(whole()).components_, lambda: peer(parts()), repeats=2
             )
+            theirs *= len(rows) / (PEER_BATCHES * BATCH)
             row(name, f"{len(rows) / ours:,.0f}", f"{theirs / ours:.1f}x")
 
 

@@ -52,8 +52,10 @@ def split(data: Any, width: int | None) -> Any:
     if type(data) is np.ndarray and data.dtype.char in "fd":
         return data
     if isinstance(data, list | tuple):
-        first = next((item for item in data if not _is_empty_list(item)), None)
-        return Batches(data, given_as_batches=True) if _is_batch(first) else data
+        for item in data:
+            if not _is_empty_list(item):
+                return Batches(data, given_as_batches=True) if _is_batch(item) else data
+        return data
     if frames.is_frame(data) or is_sparse(data):
         return data
     if (matrix := vectors.matrix_of(data, width)) is not None:
@@ -79,7 +81,9 @@ def _is_batch(item: Any) -> bool:
     if type(item) is dict:
         return False
     if isinstance(item, list | tuple):
-        return not item or isinstance(item[0], list | tuple | Mapping) or np.ndim(item[0]) > 0
+        if not item or type(item[0]) is float:
+            return not item
+        return isinstance(item[0], list | tuple | Mapping) or getattr(item[0], "ndim", 0) > 0
     is_table = frames.is_frame(item) or len(getattr(item, "shape", ())) >= 2
     return is_table or vectors.matrix_of(item) is not None
 

@@ -228,7 +228,10 @@ def _number(value: Any, row: int, column: int, names: Sequence[Hashable] | None)
     except (TypeError, ValueError):
         if frames.is_null(value):
             return math.nan
-        raise refuse(row, column, names, value) from None
+        error = refuse(row, column, names, value)
+        if isinstance(value, list | np.ndarray):
+            error = DataError(f"{error}: pass the vectors themselves as the rows")
+        raise error from None
     if abs(number) > MAX_MAGNITUDE:
         raise refuse(row, column, names, number)
     return number
@@ -237,6 +240,8 @@ def _number(value: Any, row: int, column: int, names: Sequence[Hashable] | None)
 def _matrix(data: Any, features: Features | None) -> Rows:
     if type(data) is np.ndarray and data.ndim == 2:
         matrix = data
+    elif isinstance(data, list):
+        matrix = _from_lists(data, features)
     elif is_sparse(data):
         from scipy import sparse
 
@@ -281,6 +286,8 @@ def _advice(data: Any, matrix: Array) -> str:
         return "it holds text, which must be made into vectors first"
     if matrix.ndim == 1:
         return f"{SINGLE_ROW}; for a single feature, give it a second axis"
+    if hasattr(data, "to_batches"):
+        return "pass its to_batches()"
     if isinstance(data, Iterable):
         return EACH_IN_TURN
     return "pass an array, a frame, or a list of rows"

@@ -138,7 +138,7 @@ class Model:
 
     def learn(self, X: Any, sample_weight: Any = None) -> None:
         """Learns all of any input as a batch, or none of it."""
-        X = self._split(X)
+        X = split(X, len(self.names) or None)
         if not isinstance(X, Batches):
             if self.started or not isinstance(X, list | tuple) or X:  # an empty list has no width
                 with self.locked(), self.threads():
@@ -171,9 +171,9 @@ class Model:
 
     def transform(self, X: Any) -> Array:
         """(n, k) scores of any input, in the precision of its rows, and all on one basis."""
-        X = self._split(X)
+        X = split(X, len(self.names) or None)
         if not isinstance(X, Batches):
-            rows = self.rows(X)
+            rows = self._checked(self.features, X)
             return self.project_roughly(rows).astype(rows.dtype, copy=False)
         basis = self.learner.basis()
 
@@ -182,9 +182,6 @@ class Model:
             return rows.shape[0], self._scores(rows, basis.project).astype(rows.dtype, copy=False)
 
         return padded(list(X.map(project)) or [np.empty((0, len(basis.variances)))])
-
-    def _split(self, X: Any) -> Any:
-        return split(X, self._features.width if self._features else None)
 
     def _checked(self, features: Features, X: Any) -> Rows:
         rows = features.rows(X)

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pytest
 import zarr
 from numpy.testing import assert_allclose
+from pyarrow.dataset import dataset
 from scipy import sparse
 
 from streampca import DataError, Monitor, StreamingPCA
@@ -170,6 +171,8 @@ def test_a_refusal_in_a_slice_names_the_row_of_the_whole():
         ("fit", pd.Series([1.0, 2.0]), "single feature"),
         ("fit", pl.LazyFrame(ROWS), "collect_batches"),
         ("fit", pd.DataFrame({"text": "a", "v": list(ROWS)}), r"'text'.*pass frame\['v'\]"),
+        ("fit", [{"id": 1, "v": [1, 2]}], "the vectors themselves"),
+        ("fit", dataset(pa.table(FRAME)), "its to_batches"),
         ("fit", iter([]), "no rows"),
         ("fit", None, "pass an array"),
         ("fit_transform", iter(PARTS), "call fit, then transform"),
