@@ -8,14 +8,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from streampca.cli import jobs
 from streampca.core import storage
-from streampca.core.errors import DataError, SettingError
+from streampca.core.errors import DataError
 from streampca.core.model import Model
 from streampca.files import sinks, sources
 from streampca.pipeline import stored
-from streampca.pipeline.announce import brief
 from streampca.pipeline.batch import Batch
 from streampca.pipeline.blueprint import Blueprint
 from streampca.pipeline.driver import Driver
@@ -23,6 +23,9 @@ from streampca.pipeline.lane import FittingLane
 from streampca.pipeline.outputs import Sink
 from streampca.pipeline.settings import Settings
 from streampca.pipeline.stats import Stats
+
+if TYPE_CHECKING:
+    from streampca.observe.reporting import Reporter
 
 log = logging.getLogger("streampca")
 
@@ -47,9 +50,7 @@ class Fitting(ExitStack):
         self.scores = scores
         self.report = report
         self.color = color
-        self.title = ", ".join(
-            "standard input" if path == "-" else Path(path).name for path in paths[:3]
-        )
+        self.title = title_of(paths)
         blueprint = Blueprint.of(replace(settings, key_ttl=math.inf))  # every row is learned
         self.driver = Driver(blueprint, blueprint.selection(color=color), Stats(), FittingLane)
         self.stop = jobs.abort_on_signal()
@@ -97,21 +98,15 @@ class Fitting(ExitStack):
         for batch in batches:
             if batch:
                 self.driver.selection.require(self.color, "--color")
-                if self.report and batch.keys:
-                    raise SettingError("--report describes one model, and this input has keys")
             yield batch
 
     def _rows(self) -> int:
         return sum(lane.model.n_samples for lane in self.driver.engine.lanes.values())
 
     def _score(self, outputs: list[Sink]) -> None:
-        report = None
-        lane = self.driver.only_lane
-        if self.report and lane:
-            from streampca.observe.report import Report
-
-            report = Report(lane.model, self.color)
-            outputs.append(report)
+        passed = passed_over(self.driver)
+        reporting = reporters(self.report, self.driver, self.color)
+        outputs += reporting
         saved = storage.typed(self.driver.state(), stored.File)
         frozen = Blueprint.saved(saved, replace(self.settings, learn="none"))
         driver = Driver(frozen, self.driver.selection, Stats())
@@ -124,21 +119,26 @@ class Fitting(ExitStack):
             log.setLevel(level)
         if sum(driver.stats.outcomes.values()) != sum(self.driver.stats.outcomes.values()):
             raise DataError("the input changed between the two passes over it")
-        if report and self.report:
-            with storage.atomic(self.report) as file:
-                report.save(file, self.title, self._facts(report.model))
+        for reporter in reporting:
+            reporter.report(self.title, models_of(self.driver), passed).save(str(self.report))
 
-    def _facts(self, model: Model) -> list[tuple[str, str, str]]:
-        stats = self.driver.stats
-        passed = passed_over(self.driver)
-        scaling = "standardized" if model.options.standardize else "not standardized"
-        ratios = model.learner.basis().variance_ratios
-        return [
-            ("Rows", f"{model.n_samples:,}", f"{stats.outcomes['rejected']:,} rejected"),
-            ("Features", f"{len(model.names):,}", f"{scaling}; {stats.holes:,} missing values"),
-            ("Passed over", f"{len(passed):,}", brief(list(passed), 7)),
-            ("Components", f"{len(ratios)}", f"explain {ratios.sum():.1%}"),
-        ]
+
+def reporters(report: str | None, driver: Driver, color: str | None = None) -> list["Reporter"]:
+    """The sink that gathers a report, if one is asked for."""
+    if not report:
+        return []
+    from streampca.observe.reporting import Reporter
+
+    return [Reporter(driver.selection, color)]
+
+
+def title_of(paths: Sequence[str]) -> str:
+    names = ["standard input" if path == "-" else Path(path).name for path in paths]
+    return ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")
+
+
+def models_of(driver: Driver) -> dict[str | None, Model]:
+    return {lane.key: lane.model for lane in driver.engine.lanes.values()}
 
 
 def passed_over(driver: Driver) -> dict[str, str]:
