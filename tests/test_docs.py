@@ -13,7 +13,15 @@ from tests.examples import examples, script
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 WITH_EXAMPLES = [page for page in PAGES if "```python" in page.read_text()]
-OTHER_TOOLS = {"--build", "--scale", "--help", "--default-threads", "--interval", "--partitions"}
+OTHER_TOOLS = {
+    "--build",
+    "--scale",
+    "--help",
+    "--default-threads",
+    "--interval",
+    "--partitions",
+    "--no-deps",
+}
 
 
 @pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)

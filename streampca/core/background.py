@@ -20,9 +20,10 @@ import numpy as np
 
 from streampca.core.basis import Basis
 from streampca.core.forgetting import History, Window
-from streampca.core.learner import Learner, Refresh
+from streampca.core.learner import Learner
 from streampca.core.locks import fork_safe_lock
 from streampca.core.options import Options
+from streampca.core.refresh import Refresh
 from streampca.core.storage import State
 from streampca.core.summary import Summary
 from streampca.core.threads import quiet_numpy

@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from enum import Enum, auto
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,11 +19,10 @@ from streampca.core.errors import NotFittedError, StreamPCAWarning
 from streampca.core.forgetting import History, Window
 from streampca.core.histogram import Histogram
 from streampca.core.locks import fork_safe_lock
-from streampca.core.mean import Mean
 from streampca.core.options import Options
+from streampca.core.refresh import Refresh
 from streampca.core.rows import Array, Rows, padded, take
 from streampca.core.schedule import PROVISIONAL_GROWTH, Phase, Schedule
-from streampca.core.spectrum import Spectrum
 from streampca.core.storage import State
 from streampca.core.summary import Summary, check_memory
 
@@ -46,15 +45,6 @@ class Unsolved(Enum):
 BATCH = Unsolved.BATCH
 WARM_UP = Unsolved.WARM_UP
 LIVE = Phase.LIVE
-
-
-class Refresh(NamedTuple):
-    """What a basis is to be, decided at the row where it falls due."""
-
-    n_samples: int
-    lasting: bool
-    keeps_k: bool
-    after_batch: bool
 
 
 class Learner:
@@ -352,7 +342,9 @@ class Learner:
         live = self.phase is LIVE
         after_batch = self._unsolved is BATCH
         keeps_k = live and not (after_batch or ends_warmup)
-        return Refresh(self.n_samples, live or after_batch, keeps_k, after_batch)
+        return Refresh(
+            self.options, self.width, self.n_samples, live or after_batch, keeps_k, after_batch
+        )
 
     def _carry_out(self, refresh: Refresh, summary: Callable[[], Summary]) -> None:
         started = time.perf_counter()
@@ -363,7 +355,7 @@ class Learner:
                 raise
             self.failures += 1
             # A stream must go on even without a first basis: it gives zeros until the next.
-            self._basis = self._basis or self._null_basis()
+            self._basis = self._basis or refresh.null_basis()
             failed = f"the refresh at row {refresh.n_samples} failed ({error})"
             warnings.warn(f"{failed}: the last basis stays", StreamPCAWarning, stacklevel=2)
             return
@@ -374,22 +366,4 @@ class Learner:
             self._anchor = basis
 
     def _basis_of(self, summary: Summary, refresh: Refresh) -> Basis:
-        options = self.options
-        anchor = self._anchor
-        wanted = len(anchor.variances) if anchor and refresh.keeps_k else options.n_components
-        # Rotated outputs may have been stored since the first row, so their chain is never broken.
-        # Signs pass over the provisional bases, and so do not depend on how the warm-up was cut.
-        previous = anchor if refresh.lasting and options.align == "sign" else self._basis
-        solvable = min(wanted, self.width) if isinstance(wanted, int) else wanted
-        spectrum = summary.solve(options, solvable)
-        serial = self._basis.id + 1 if self._basis else 1
-        return Basis.of(spectrum, options, wanted, previous, id=serial, n_samples=refresh.n_samples)
-
-    def _null_basis(self) -> Basis:
-        k = self.options.n_components or self.width
-        k = k if isinstance(k, int) else 1
-        zeros, ones = np.zeros(self.width), np.ones(self.width)
-        spectrum = Spectrum(
-            Mean.empty(self.width), zeros, ones, np.zeros(k), np.eye(k, self.width), 0.0, None, 0.0
-        )
-        return Basis.of(spectrum, self.options, k, None, id=1, n_samples=self.n_samples)
+        return refresh.solved(summary, self._basis, self._anchor)

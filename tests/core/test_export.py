@@ -132,11 +132,16 @@ def test_a_monitor_works_on_an_uncentred_model():
 
 
 @pytest.mark.parametrize("size", [1, 40])
-def test_rotated_scores_of_the_warm_up_stay_comparable(size):
+@pytest.mark.parametrize("monitored", BOTH)
+def test_rotated_scores_of_the_warm_up_stay_comparable(size, monitored):
     digits = load_digits().data
     pca = StreamingPCA(10, align="rotate")
+    monitor = Monitor(pca, learn="all")
     stored = np.vstack(
-        [pca.transform_then_learn(digits[i : i + size]) for i in range(0, 1000, size)]
+        [
+            monitor.score_then_learn(part).scores if monitored else pca.transform_then_learn(part)
+            for part in np.split(digits[:1000], 1000 // size)
+        ]
     )
     latest = pca.transform(digits[:1000])
     for rows in (slice(100, 640), slice(640, 1000)):  # the warm-up ends at row 640
