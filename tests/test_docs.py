@@ -4,8 +4,9 @@ import json
 import re
 import subprocess
 
+import numpy as np
+import pandas as pd
 import pytest
-from sklearn.datasets import load_wine
 
 from streampca.cli import main
 from tests.commands import ROOT, json_lines
@@ -13,7 +14,15 @@ from tests.examples import examples, script
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 WITH_EXAMPLES = [page for page in PAGES if "```python" in page.read_text()]
-OTHER_TOOLS = {"--build", "--scale", "--help", "--default-threads", "--interval", "--partitions"}
+OTHER_TOOLS = {
+    "--build",
+    "--scale",
+    "--help",
+    "--default-threads",
+    "--interval",
+    "--partitions",
+    "--no-deps",
+}
 
 
 @pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
@@ -25,12 +34,20 @@ def test_python_examples(page, tmp_path, monkeypatch):
 
 
 def test_the_monitoring_example(tmp_path):
-    wine = load_wine(as_frame=True).data
-    wine.to_csv(tmp_path / "normal.csv", index=False)
-    wine[:9].assign(ash=9).to_json(tmp_path / "live.jsonl", orient="records", lines=True)
-    (text,) = (text for text in examples("README.md", "sh") if "normal.csv" in text)
-    outputs = json_lines(subprocess.check_output(script(text), cwd=tmp_path, text=True))
-    assert [output["blame"][0] for output in outputs] == ["ash"] * 9
+    random = np.random.default_rng(0)
+    speed = random.normal(50, 5, 4000)
+    frame = pd.DataFrame({"time": 1.8e9 + 30 * np.arange(4000), "pump": ["p1", "p2"] * 2000})
+    for name, gain in {"speed": 1, "flow": 1.3, "heat": 0.8, "power": 2}.items():
+        frame[name] = gain * speed + random.normal(0, 0.3, 4000)
+    frame.loc[3901::2, "flow"] += 20
+    frame[:3800].to_csv(tmp_path / "history.csv", index=False)
+    frame[3800:].to_json(tmp_path / "live.jsonl", orient="records", lines=True)
+    (text,) = (text for text in examples("README.md", "sh") if "history.csv" in text)
+    subprocess.run(script(text), cwd=tmp_path, check=True)
+    (event,) = json_lines((tmp_path / "episodes.jsonl").read_text())
+    reading = event["features"][0]
+    assert (event["episode"], event["event"], reading["name"]) == ("p2/1950", "opened", "flow")
+    assert reading["value"] - reading["expected"] == pytest.approx(20, abs=1.5)
     assert "<html" in (tmp_path / "report.html").read_text()
 
 

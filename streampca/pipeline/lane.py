@@ -4,6 +4,7 @@ records -> assembler -> rates -> the model's columns -> tracker -> trainer
                `-> roster and trends -> changes to those columns
 """
 
+import logging
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -24,7 +25,7 @@ from streampca.pipeline.batch import Batch, Inputs
 from streampca.pipeline.changes import Change, News
 from streampca.pipeline.columnar import carried_on, pick
 from streampca.pipeline.counters import Rates, Trends
-from streampca.pipeline.events import Event, episode_id
+from streampca.pipeline.events import Event, Ruling, episode_id
 from streampca.pipeline.outputs import Scored
 from streampca.pipeline.roster import Roster
 from streampca.pipeline.schema import Schema, is_meant, is_under
@@ -34,6 +35,8 @@ from streampca.pipeline.settings import Settings
 
 if TYPE_CHECKING:
     from streampca.pipeline import stored
+
+log = logging.getLogger("streampca")
 
 
 class Lane:
@@ -107,6 +110,20 @@ class Lane:
 
     def ongoing(self) -> list[Event]:
         return [self._event("opened", episode) for episode in self.stream.tracker.episodes.ongoing]
+
+    def judge(self, ruling: Ruling) -> bool:
+        """Follows a verdict, and says whether that changed anything."""
+        for episode in self.stream.tracker.episodes.recent:
+            is_news = episode.verdict != ruling.verdict
+            if is_news and ruling == Ruling.on(self.owner, episode, ruling.verdict):
+                try:
+                    self.stream.judge(episode.start, ruling.verdict)
+                except SettingError as error:
+                    log.warning(f"the verdict on {ruling.episode} is not followed: {error}")
+                    return False
+                log.info(f"episode {ruling.episode} is judged: {ruling.verdict}")
+                return True
+        return False
 
     def settle(self, inputs: Inputs) -> list[Scored]:
         """The source has nothing more for now."""
