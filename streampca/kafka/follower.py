@@ -45,11 +45,12 @@ def _persist(servers: str, job: Job, viewer: Viewer, done: threading.Event) -> N
             with closing(connect(servers, job.settings.client, job.properties)) as cluster:
                 _follow(cluster, topic, viewer, done)
         except (RetriableError, ClusterError) as error:
-            viewer.set_group("unreadable")
             if isinstance(error, ClusterError) and not told:
                 log.warning(f"the live page cannot read {topic}: {error}")
                 told = True
-            done.wait(RETRY_SECONDS)
+        finally:
+            viewer.set_group("unreadable")
+        done.wait(RETRY_SECONDS)
 
 
 def _follow(cluster: Cluster, topic: str, viewer: Viewer, done: threading.Event) -> None:

@@ -126,7 +126,8 @@ def _readings(
 ) -> dict[str, Any]:
     """For each row, the features to blame and then those farthest from their means.
 
-    A reading is its column, its value, and the value expected from the row's others.
+    A reading is its column, its value, and the value expected from the row's others. Those that
+    are more to blame than it are left out, or a wild one would set what is expected of the rest.
     """
     basis = model.learner.basis()
     mean, deviation = model.unembed(
@@ -146,6 +147,8 @@ def _readings(
         for rank, picked in enumerate(chosen.T):
             centred = basis.centred(values)
             centred[every, picked] = np.nan
+            for row, columns in enumerate(blamed):
+                centred[row, columns[:rank]] = np.nan
             expected[:, rank] = basis.fill(centred)[every, picked] + mean[picked]
     read = values[every[:, None], chosen]
     # A row that alone taught the model a direction predicts itself, which tells nothing.

@@ -75,6 +75,7 @@ class Reporter:
         self._reasons = Reasons()
         self._holes = Counter[str]()
         self._blamed = Counter[str]()
+        self._counters: set[str] = set()
 
     def write(self, outputs: Outputs) -> None:
         inputs = outputs.inputs
@@ -119,7 +120,8 @@ class Reporter:
         backtest: Backtest | None = None,
     ) -> Report:
         """The report of a command, from the lanes that it ended with."""
-        counters = sorted({name for lane in lanes for name in lane.counters})
+        self._counters = {name for lane in lanes for name in lane.counters}
+        counters = sorted(self._counters)
         note = f"Counters are shown as rates: {wording.listed(counters)}." if counters else ""
         models = {lane.key: lane.model for lane in lanes}
         return self.of_models(title, models, passed_over, backtest, note)
@@ -200,13 +202,14 @@ class Reporter:
                 return f"never changes in {constant[name]:,} of the {len(models):,} keys"
             return f"always {values[name]:.10g}, so it has no part in any component"
 
-        filled = "empty, or marked as missing; for scoring, each is filled in from its row"
+        def absence(name: str, count: int) -> str:
+            counter = ", or a counter's first or reset" if name in self._counters else ""
+            cause = f"empty or marked as missing{counter}"
+            return f"{wording.counted(count, 'value')} {cause}; each is filled in for scoring"
+
         groups = {
             "Rejected records": [(wording.counted(n, "record"), f"first {r}") for r, n in rejects],
-            "Missing values": [
-                (name, f"{wording.counted(count, 'value')} {filled}")
-                for name, count in self._holes.most_common()
-            ],
+            "Missing values": [(name, absence(name, n)) for name, n in self._holes.most_common()],
             "Columns passed over": list(passed_over.items()),
             "Constant columns": [(name, stillness(name)) for name in constant],
         }

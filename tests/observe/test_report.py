@@ -94,6 +94,15 @@ def test_an_unusual_row_has_its_time_line_and_blame_despite_rejects(tmp_path):
     assert expected == pytest.approx(peer[0])
 
 
+def test_one_wild_reading_does_not_set_what_is_expected_of_the_others():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(500, 1)) + random.normal(size=(500, 6)) / 10
+    wild = X[:1] + [50, 0, 0, 0, 0, 0]
+    (shown,) = data_of(report(Monitor().fit(X), wild).html)["chapters"][0]["readings"]
+    assert shown[0][0] == 0
+    assert [expected for _, _, expected in shown] == pytest.approx([X[0].mean()] * 5, abs=0.3)
+
+
 def test_a_sample_says_so_and_keeps_the_alarms_and_a_rare_class():
     frame = table(47_000)
     kinds = np.where(np.arange(47_000) % 9000 == 7, "rare", "usual")

@@ -82,13 +82,15 @@ def test_iris_has_three_dimensions_in_the_dark_and_prints_whole_in_the_light(sho
     assert_sound(page, "file:")
 
 
-def test_choosing_a_point_names_the_row_and_what_is_unusual(show):
+@pytest.mark.parametrize("device", [{}, PHONE], ids=["mouse", "finger"])
+def test_choosing_a_point_names_the_row_and_what_is_unusual(show, device):
     frame = pd.DataFrame(correlated(50, 4), [f"state {n}" for n in range(50)], list("abcd"))
     monitor = Monitor().fit(frame)
     frame.loc["state 7", "c"] += 30
-    page = show(report(monitor, frame))
-    page.locator("#unusual button").first.wait_for()
-    page.mouse.click(*middle(page.locator("#flat .trace").nth(1).locator(".point").first))
+    page = show(report(monitor, frame), **device)
+    page.uncheck("#arrows")
+    choose = page.touchscreen.tap if device else page.mouse.click
+    choose(*middle(page.locator("#flat .trace").nth(1).locator(".point").first))
     expect(page.locator("#row-heading")).to_have_text("The chosen row")
     expect(page.locator("#row")).to_contain_text("state 7, row 7Alarm")
     expect(page.locator("#row tbody td").first).to_have_text("c")
