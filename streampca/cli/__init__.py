@@ -15,7 +15,7 @@ try:
     with named_if_missing("the command"):
         import click
 
-        from streampca.cli import backtest, demo, fit, inspect, merge, run, transform
+        from streampca.cli import backtest, demo, fit, inspect, judge, merge, run, transform
         from streampca.cli.summary import printable
 except MissingPackageError as missing:
     sys.exit(f"streampca: {missing}")
@@ -79,5 +79,5 @@ def main() -> None:
     threading.Thread(target=_collect_by_the_clock, daemon=True).start()
 
 
-for module in (demo, run, backtest, fit, transform, inspect, merge):
+for module in (demo, run, backtest, judge, fit, transform, inspect, merge):
     main.add_command(module.command)

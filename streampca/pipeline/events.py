@@ -6,13 +6,29 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from streampca.monitor.episodes import Episode
+from streampca.monitor.episodes import Episode, Verdict
 from streampca.pipeline.times import iso
 
 
 def episode_id(owner: str, start: int) -> str:
     """`owner` is a key or a partition, where there are several."""
     return f"{owner}/{start}" if owner else str(start)
+
+
+def owner_of(id: str) -> str:
+    return id.rpartition("/")[0]
+
+
+class Ruling(msgspec.Struct, frozen=True):
+    """A person's verdict, as a group stores it."""
+
+    episode: str
+    verdict: Verdict
+    time: float | None  # of its start, as a key that expires and comes back uses its ids again
+
+    @classmethod
+    def on(cls, owner: str, episode: Episode, verdict: Verdict) -> "Ruling":
+        return cls(episode_id(owner, episode.start), verdict, episode.start_time)
 
 
 def _stamp(seconds: float | None) -> str | None:
