@@ -23,8 +23,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("streampca")
 
-OPENS_AT = 2.0
-CREDIT = 0.5
+OPENS_AT = 1.75
+CREDIT = 0.25
 # An open episode holds no more than this, which drains in `Policy.patience` quiet rows.
 FULL = 1.5
 # An episode that opens within this many times that patience of the last one waits longer.
@@ -36,6 +36,8 @@ ONSET_ALARMS = 8
 TOGETHER = 3
 # An episode is a shift, and can be accepted, only where this share of its rows alarm.
 DENSE = 1 / 8
+# Among an episode's scattered alarms, one under this is a healthy row's, and is treated as such.
+CHANCE = 2.0
 ALARMS_TO_HINT = 20
 
 
@@ -70,7 +72,12 @@ class Evidence:
 
     @property
     def has_withheld(self) -> bool:
-        return self.is_open and self.run is not None and self.run.alarms > LEARNED_ALARMS
+        """Whether the episode is past its first alarms, and they are not scattered."""
+        run = self.episode
+        return bool(
+            run
+            and LEARNED_ALARMS < run.alarms >= DENSE * (self._row + self._patience + 1 - run.start)
+        )
 
     def rows_until_check(self, seen: int) -> int:
         """A shift is accepted only at a multiple of `accept_after` rows into its episode."""
@@ -92,6 +99,9 @@ class Evidence:
             self._advance(seen + index)
             if self._add(judged, stamps, seen + index, index) and (run := self.episode):
                 stop = min(stop, index + self.rows_until_check(seen + index))
+                sparse = run.alarms < DENSE * (seen + index - run.start)
+                if sparse and judged.anomaly[index] < CHANCE:
+                    continue
                 within[index] = math.inf if young else seen + index - run.start
                 if young or run.alarms > LEARNED_ALARMS:
                     withheld.append(index)

@@ -155,7 +155,9 @@ class Tracker:
 
     def _reach(self, judged: Judged, most_learned: int) -> int:
         count = len(judged.rows)
-        if count > most_learned and self.withholding:
+        # The alarms that go on from a withheld row are withheld too, and bring no refresh nearer.
+        unbroken = self._shadow_ends == self.seen + SHADOW_ROWS
+        if count > most_learned and unbroken and self.withholding:
             most_learned += int(
                 np.argmin(np.append(judged.anomaly > judged.reference.doubt, False))
             )
