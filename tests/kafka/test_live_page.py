@@ -49,3 +49,19 @@ def test_either_worker_shows_the_groups_episodes_and_so_does_a_restarted_one(eit
     assert all(key in alarm["headline"] + alarm["detail"] for key in KEYS)
     assert "before this worker started, at 20" in alarm["detail"]
     restarted.stop()
+
+
+def test_a_worker_with_healthy_partitions_shows_anothers_alarm(app):
+    app.create(partitions=2)
+    workers = [app.worker("--port", 0) for _ in range(2)]
+    for worker in workers:
+        until(lambda worker=worker: state(worker)["findings"][0]["state"] == "waiting", 120)
+    records = readings(2020)
+    for partition in (0, 1):
+        app.send(map(json.dumps, records[partition:2000:2]), partition=partition)
+    app.await_outputs(2000, 120)
+    app.send(map(json.dumps, shifted(records[2000:], c=40)), partition=1)
+    for worker in workers:
+        until(lambda worker=worker: "Alarm in partition-1" in state(worker)["tab"])
+    for worker in workers:
+        worker.stop()
