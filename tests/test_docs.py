@@ -23,6 +23,7 @@ OTHER_TOOLS = {
     "--partitions",
     "--no-deps",
 }
+OTHER_TOOLS |= {"--version", "--bootstrap-server", "--topic", "--partition", "--start-offset"}
 
 
 @pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
