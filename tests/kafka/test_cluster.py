@@ -20,7 +20,7 @@ def test_state_is_replicated_like_the_source(client, kafka_classpath, spawn, tmp
             app.await_outputs(1500)
             topics = first.admin.list_topics(timeout=20).topics
             ours = [topic for name, topic in topics.items() if name.startswith(app.name)]
-            assert len(ours) == 6
+            assert len(ours) == 8
             assert {len(p.replicas) for topic in ours for p in topic.partitions.values()} == {2}
         app.send([record(row) for row in ROWS[1500:]])
         app.await_outputs(3000, 120)
