@@ -23,6 +23,7 @@ from streampca.monitor.stored import Saved
 from streampca.monitor.stream import LocalStream
 from streampca.monitor.sums import Sums
 from streampca.monitor.tracker import Update
+from streampca.monitor.views import PLAIN
 from streampca.observe.server import serve
 from streampca.pipeline.blueprint import Blueprint
 from streampca.pipeline.changes import News
@@ -82,7 +83,7 @@ def state() -> None:
         stream = stream_of(monitor)
         lane = Lane(stream, Schema(), Settings(), News())
         sums = Sums(stream.model.options)
-        sums.add(stream.trainer.reference(), Update(rows, None, [1.0]))
+        sums.add(stream.trainer.reference(), Update(rows, None, [(PLAIN, 1.0)]))
         delta = Delta(sums, lane.features, frozenset(), {0: 0}, {0: 1}).dumps()
         checkpoint = storage.dumps(stream.state())
         times = race(

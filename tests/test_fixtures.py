@@ -13,8 +13,9 @@ from streampca.kafka import stored as kinds
 from streampca.kafka.chunks import Value
 from streampca.kafka.published import Published
 from streampca.kafka.state import Checkpoint
-from tests.fixtures.make import IRIS, kafka_job
+from tests.fixtures.make import IRIS, fleet_records, kafka_job
 from tests.oracle import Batch, assert_is_pca
+from tests.pipeline.driving import Run
 
 versions = pytest.mark.parametrize(
     "folder", sorted(Path(__file__).parent.glob("fixtures/format*")), ids=lambda path: path.name
@@ -50,3 +51,13 @@ def test_a_published_model_by_the_documented_format(folder):
         + basis["mean"]["offset"]
     )
     assert_allclose(rows, published(folder).inverse_transform(scores))
+
+
+@pytest.mark.parametrize("path", sorted(Path(__file__).parent.glob("fixtures/format*/fleet.npz")))
+def test_a_fleet_goes_on_with_its_series_counters_and_open_episode(path):
+    run = Run(fleet_records(1520, 1560), model=str(path))
+    assert not any(output.get("warming_up") for output in run.outputs)
+    assert run.lane("x").counters == {"total"}
+    assert run.lane("x").model.n_samples > 1500
+    assert run.column("alarm", "x").mean() < 0.2
+    assert run.column("episode", "y").tolist() == ["y/1500"] * 40
