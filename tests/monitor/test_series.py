@@ -17,6 +17,7 @@ from streampca.monitor.scores import Tally
 from streampca.monitor.stream import LocalStream, Stream
 from streampca.monitor.sums import Sums
 from streampca.monitor.tracker import Tracker
+from tests.commands import streampca
 from tests.monitor.streams import DAY, daily, minutes, named, rows, slow, watch
 from tests.oracle import cuts
 
@@ -133,6 +134,17 @@ def test_fitted_rows_are_scored_out_of_sample(seed):
     assert result.anomaly.argmax() == 37
     assert result.alarm[37]
     assert result.alarm.sum() <= 3
+
+
+def test_the_fit_command_scores_its_rows_out_of_sample(tmp_path):
+    values = np.random.default_rng(0).normal(size=(100, 1000))
+    values[37] *= 10
+    np.save(tmp_path / "rows.npy", values)
+    outputs = "--scores", tmp_path / "scores.csv", "--report", tmp_path / "report.html"
+    streampca("fit", tmp_path / "rows.npy", *outputs)
+    scores = pd.read_csv(tmp_path / "scores.csv")
+    assert scores["anomaly"].idxmax() == 37
+    assert scores["alarm"][37]
 
 
 @pytest.mark.parametrize(
