@@ -95,4 +95,4 @@ def _labels(column: pl.Series) -> Labels:
     text = column.cast(pl.String).fill_null("")
     values = text.unique(maintain_order=True)
     codes = text.cast(pl.Enum(values)).to_physical().to_numpy().astype(np.intp)
-    return Labels(codes, values.to_list())
+    return Labels(codes, values.to_list()).mapped(str.strip)

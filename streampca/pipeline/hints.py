@@ -3,14 +3,14 @@
 import re
 import shlex
 from collections.abc import Iterator, Sequence
-from itertools import islice, product
+from itertools import islice
 
 import numpy as np
 
 from streampca.core.errors import SettingError
 from streampca.core.rows import Array, too_large
-from streampca.pipeline import times
 from streampca.pipeline.census import ID, MOST, Census, Field
+from streampca.pipeline.dates import DATE, patterns
 from streampca.pipeline.labels import Labels
 from streampca.pipeline.schema import Schema
 
@@ -19,8 +19,6 @@ FEWEST_RECORDS = 20
 MOST_FIELDS = 30  # of each kind that are looked at
 # Among so few records, such a name is enough to show what a lone number is.
 SERIES_NAME = re.compile(r"(.*\.)?(tag|metric|sensor|series|signal|channel)(_?(name|id))?", re.I)
-DATE = re.compile(r"\d\d?([-/.])\d\d?\1(\d{4}|\d\d)(?!\d)")
-HOURS = "", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p"
 
 
 def check_one_number(census: Census, schema: Schema, others: Sequence[str]) -> None:
@@ -90,23 +88,14 @@ def key_hint(census: Census, schema: Schema, others: Sequence[str]) -> str | Non
 
 
 def date_hint(census: Census, others: Sequence[str]) -> str | None:
-    """Names a field of dates that start with the day or the month, and the patterns that fit."""
+    """Names a field of dates that could start with the day or with the month."""
     for name in others:
-        texts = [str(value).strip() for value in islice(census[name].others.values(), 200)]
-        date = DATE.match(texts[len(texts) // 2]) if texts else None
-        if not date:
-            continue
-        year = "%Y" if len(date[2]) == 4 else "%y"
-        patterns = [
-            date[1].join([*order, year]) + hours
-            for order, hours in product([("%d", "%m"), ("%m", "%d")], HOURS)
-        ]
-        unread = {p: np.isnan(times.seconds_of(texts, p)).mean() for p in patterns}
-        least = min(unread.values())
-        fitting = [f"--time-format '{p}'" for p in patterns if unread[p] == least <= 1 - MOST]
-        if fitting:
-            why = "could be read two ways" if len(fitting) > 1 else "are not in ISO 8601"
-            return f"the dates in {name} {why}, so they are not used: give {' or '.join(fitting)}"
+        fitting = [f"--time-format '{pattern}'" for pattern in patterns(census[name])]
+        if len(fitting) > 1:
+            return (
+                f"the dates in {name} could be read two ways, so they are not used: give "
+                f"{' or '.join(fitting)}"
+            )
     return None
 
 

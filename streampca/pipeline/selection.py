@@ -10,7 +10,7 @@ import numpy as np
 
 from streampca.core.errors import DataError, SettingError
 from streampca.core.features import listed
-from streampca.pipeline import hints, times
+from streampca.pipeline import dates, hints, times
 from streampca.pipeline.census import MOST, Census, Field, is_no_reading, objections
 from streampca.pipeline.schema import NEW, RARE, WAITING, Schema, is_meant, is_under
 from streampca.pipeline.settings import Settings
@@ -88,7 +88,8 @@ class Selection:
         """
         if complete:  # a table comes in no wrapping, whatever a saved model's input did
             self._schema = msgspec.structs.replace(self._schema, shape=None)
-        schema = self._schema
+        pattern = self.settings.time_format or self._time_format(census)
+        schema = self._schema = msgspec.structs.replace(self._schema, time_format=pattern)
         if self.settings.every and census and not schema.series:
             raise SettingError("--every needs --series")
         time = self._time_field(census)
@@ -135,6 +136,17 @@ class Selection:
             None if schema.time or settings.untimed else hints.date_hint(census, others),
         ]
         self._schema = msgspec.structs.replace(schema, hints=tuple(filter(None, found)))
+
+    def _time_format(self, census: Census) -> str | None:
+        """An earlier input's, while it fits. Otherwise the only one that fits a field of dates."""
+        given = self.settings.time and self._wrapper.field(self.settings.time)
+        fields = [found for name, found in census.items() if name == given or not given]
+        earlier = self._schema.time_format
+        if not fields or (earlier and any(_has_times(found, earlier) for found in fields)):
+            return earlier
+        if self.settings.untimed or any(found.clock for found in fields):
+            return None
+        return next((fit[0] for fit in map(dates.patterns, fields) if len(fit) == 1), None)
 
     def _time_field(self, census: Census) -> str | None:
         """The field that was named, or else the clock that moves most often."""

@@ -79,3 +79,9 @@ def test_one_sensor_a_record_is_the_pivot():
     said = streampca("run", "in.csv", "out.csv", "--series", "tag", "--ignore", "c").stderr
     assert "features: 'a', 'b'\n" in said
     assert "1,500 emitted, 0 rejected" in said
+
+
+def test_blanks_around_a_key_in_a_table_are_no_part_of_it():
+    rows = "".join(f"{n % 7},{' ' * (n % 3)}p1 ,{n % 5}\n" for n in range(30))
+    outputs = json_lines(streampca("run", "-", "--key", "pump", input=f"a, pump, b\n{rows}").stdout)
+    assert [output["key"] for output in outputs] == ["p1"] * 30

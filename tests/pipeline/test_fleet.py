@@ -9,11 +9,18 @@ from streampca.core import storage
 from tests.pipeline.driving import START, Run, interleaved, readings
 
 DAY = 86_400
+# The records are of the 14th and the 15th of a month.
+UNAMBIGUOUS = ["%d/%m/%Y %H:%M", "%m/%d/%Y %I:%M:%S %p", "%d.%m.%y %H:%M", "%Y/%m/%d %H:%M:%S"]
+UNAMBIGUOUS += ["%d-%b-%y %H:%M:%S", "%d %B %Y %H:%M", "%b %d, %Y %H:%M"]
 KEY = {"key": ("host",)}
 
 
 def fleet(count=900, hosts="xyz"):
     return {host: readings(count, seed, host=host) for seed, host in enumerate(hosts)}
+
+
+def written(pattern):
+    return lambda seconds: np.datetime64(seconds, "s").item().strftime(pattern)
 
 
 def keys_of(run):
@@ -106,6 +113,7 @@ def test_a_year_of_churn_leaves_memory_and_saved_state_flat():
             lambda s: np.datetime64(s, "s").item().strftime("%d/%m/%Y %H:%M"),
             {"time_format": "%d/%m/%Y %H:%M"},
         ),
+        *((written(pattern), {}) for pattern in UNAMBIGUOUS),
     ],
 )
 def test_times_however_they_are_written(spell, settings):
@@ -121,3 +129,12 @@ def test_a_time_that_cannot_be_read_names_the_flag():
     with pytest.raises(SettingError, match="--time-format"):
         Run(records, time="ts")
     assert Run(records).driver.selection.schema.time is None
+
+
+@pytest.mark.parametrize("spell", [int, written("%Y-%m-%dT%H:%M:%SZ")])
+def test_live_records_may_write_their_times_unlike_the_history(spell, tmp_path):
+    records = readings(800)
+    history = [record | {"ts": written("%d/%m/%Y %H:%M")(record["ts"])} for record in records[:700]]
+    model = Run(history, time_format="%d/%m/%Y %H:%M").save(tmp_path / "model")
+    live = [r | {"ts": spell(r["ts"]), "a": r["a"] + 5} for r in records[700:]]
+    assert Run(live, model=model).events[0].episode.start_time == records[700]["ts"]

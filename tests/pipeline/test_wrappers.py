@@ -283,5 +283,5 @@ def test_a_key_is_suggested_only_with_evidence():
 
 def test_a_date_that_reads_one_way_is_given_its_pattern():
     rows = [row | {"day": f"{place % 28 + 1}.01.2027"} for place, row in enumerate(ROWS)]
-    assert schema_of(rows).hints[0].endswith("give --time-format '%d.%m.%Y'")
+    assert (schema_of(rows).time_format, schema_of(rows).hints) == ("%d.%m.%Y", ())
     assert schema_of(rows, time_format="%d.%m.%Y").time == "day"

@@ -1,0 +1,34 @@
+"""Which `strptime` patterns fit dates that are not written in ISO 8601."""
+
+import re
+from itertools import product
+
+import numpy as np
+
+from streampca.pipeline import times
+from streampca.pipeline.census import MOST, Field
+
+DATE = re.compile(r"(\d{1,4}|[a-z]{3,9})([-/. ])(\d\d?|[a-z]{3,9}),?\2\d{1,4}(?!\d)", re.I)
+MONTHS = "%m", "%b", "%B"
+HOURS = "", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p"
+
+
+def patterns(found: Field) -> list[str]:
+    """Those under which the most of a field's values are times. Two mean that it is ambiguous."""
+    texts = [value.strip() for value in found.others.values() if isinstance(value, str)]
+    typical = texts[len(texts) // 2] if texts and not (found.is_numeric or found.clock) else ""
+    date = DATE.match(typical)
+    if not date:
+        return []
+    mark = date[2]
+    orders = [("%Y", month, "%d") for month in MONTHS]
+    for month, year in product(MONTHS, ("%Y", "%y")):
+        orders.append(("%d", month, year))
+        if mark != ".":  # with full stops, the day always comes first
+            orders.append((month, "%d" + "," * ("," in date[0]), year))
+    tried = (mark.join(order) + hours for order, hours in product(orders, HOURS))
+    possible = [each for each in tried if not np.isnan(times.seconds_of([typical], each)[0])]
+    unread = {each: np.isnan(times.seconds_of(texts, each)).mean() for each in possible}
+    least = min(unread.values(), default=1.0)
+    best = [each for each in possible if unread[each] == least <= 1 - MOST]
+    return [each for each in best if "%B" not in each or each.replace("%B", "%b") not in best]
