@@ -8,11 +8,13 @@ absorber, and whatever sets the basis first waits for the solver.
 """
 
 import copy
+import os
+import sys
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -36,6 +38,8 @@ if TYPE_CHECKING:
 EASY_BACKLOG = 2
 PAUSE_SECONDS = 5e-5
 MAX_BACKLOG = 32
+# With fewer cores than threads, the stream should be the one that keeps its core.
+NICENESS = 5
 
 
 class Worker:
@@ -76,6 +80,9 @@ class Worker:
             raise error
 
     def _serve(self) -> None:
+        if sys.platform == "linux":  # elsewhere it would apply to the whole process
+            with suppress(OSError):
+                os.nice(NICENESS)
         while True:
             self._run_one()
             with self._starting:
