@@ -14,7 +14,7 @@ from streampca.core.storage import PathLike
 from streampca.monitor.episodes import Episode, Stamps
 from streampca.monitor.limits import RECENT_BLOCKS, Limit, quantile, rate_of
 from streampca.monitor.policy import SETS_THE_LIMIT, Policy
-from streampca.monitor.scores import Scores
+from streampca.monitor.results import NamedScores, described, named
 from streampca.monitor.stream import LocalStream
 from streampca.monitor.times import seconds_of
 
@@ -54,6 +54,9 @@ class Monitor:
         self.pca = StreamingPCA(standardize=True) if pca is None else pca
         policy = Policy(false_alarm_rate, limits, learn, smoothing, accept_after, accept_minutes)
         self._last_stream = LocalStream(model_of(self.pca), policy)
+
+    def __repr__(self) -> str:
+        return described(self._stream, self.pca)
 
     @property
     def _stream(self) -> LocalStream:
@@ -117,10 +120,11 @@ class Monitor:
             stream.trainer.set_limit(Limit([limit] * RECENT_BLOCKS), view)
         return self
 
-    def score(self, X: Any, times: Any = None) -> Scores:
+    def score(self, X: Any, times: Any = None) -> NamedScores:
         """Scores rows as if they came after the stream's last, and changes nothing."""
         rows = self._rows(X)
-        return self._stream.score(rows, seconds_of(times, rows.shape[0]))
+        result = self._stream.score(rows, seconds_of(times, rows.shape[0]))
+        return named(result, self._stream.model.names, X)
 
     def explain(self, x: Any) -> list[tuple[Hashable, float]]:
         """Features and their shares of the blame for one row, largest first."""
@@ -137,7 +141,7 @@ class Monitor:
 
     # Streams
 
-    def score_then_learn(self, X: Any, times: Any = None) -> Scores:
+    def score_then_learn(self, X: Any, times: Any = None) -> NamedScores:
         """Scores each row on what came before it. `times` are seconds or datetimes."""
         stream = self._stream
         if stream.policy.learn == "none" and not stream.model.n_samples:
@@ -147,7 +151,7 @@ class Monitor:
         with stream.model.threads():
             result = stream.run(rows, stamps)
         stream.tracker.take_events()  # `episodes_` has the same facts
-        return result
+        return named(result, stream.model.names, X)
 
     def judge(self, episode: Episode | int, verdict: str) -> Self:
         """Takes a person's verdict on one of `episodes_`, which may be given by its `start`.
