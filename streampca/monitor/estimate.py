@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 EM_STEPS = 15
 # A late column is scored once it has this many rows, or five for each column if that is more.
 ROWS_TO_JOIN = 100
-# The autocorrelation that a late column is taken to have, however little the others do.
+# The autocorrelation that is assumed of rows not yet seen, however little the first ones had.
 LEAST_MEMORY = 0.5
 
 

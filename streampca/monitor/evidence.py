@@ -251,11 +251,11 @@ class Evidence:
             pairs = zip(state.suspects, state.onset, strict=True)
             self._suspects = [Suspect(*labels, *rows) for labels, rows in pairs]
 
-    def resume(self) -> None:
-        """Takes up an open episode from state that was stored without its evidence."""
-        if episode := self._episodes.current:
-            self.run = episode
-            self.is_open = True
-            self._sum = FULL
-            self._row = episode.last
-            self._first_times = [] if episode.start_time is None else [episode.start_time]
+    def resume(self, state: "stored.Episodes") -> None:
+        """Takes up a run of alarms from format version 1, which had no evidence."""
+        self.run = Episode.restore(state.brief) if state.brief else self._episodes.current
+        if self.run:
+            self.is_open = not state.brief
+            self._sum = FULL if self.is_open else CREDIT * self.run.alarms
+            self._row = self.run.last
+            self._first_times = [] if self.run.start_time is None else [self.run.start_time]

@@ -369,7 +369,7 @@ class Tracker:
         if state.evidence:
             self.evidence.restore(state.evidence)
         else:
-            self.evidence.resume()
+            self.evidence.resume(state.episodes)
         if len(state.moved):
             self.names = names
         if self.names and len(names) <= MOST_SENSORS:

@@ -21,7 +21,7 @@ from streampca.core.storage import State
 from streampca.monitor import imputed
 from streampca.monitor.allowances import MOST_ALLOWANCES
 from streampca.monitor.baselines import Baselines, Forgotten, Former
-from streampca.monitor.estimate import Estimator
+from streampca.monitor.estimate import LEAST_MEMORY, Estimator
 from streampca.monitor.fitted import Fitted
 from streampca.monitor.judging import Trail, has_views, judge
 from streampca.monitor.limits import (
@@ -54,6 +54,8 @@ log = logging.getLogger("streampca")
 # at which no more than QUIET of them would alarm.
 PAST_RATIOS = (50, 10, 2, 0.1)
 QUIET = 0.05
+# A baseline in more doubt has seen too little to go back to: perhaps only a night, and no day.
+MOST_DOUBT = 2.0
 DRIFT_WARMUPS = 10
 
 
@@ -292,6 +294,7 @@ class LocalTrainer:
         shift = shift.take(ordinary(shift.rows, Bounds.of(shift.rows)))
         count = len(shift.rows)
         weight = self.scorer().basis.mean.weight
+        trusted = doubt(self.model.n_samples, max(self.maker.memory, LEAST_MEMORY)) < MOST_DOUBT
         before = self._copy()
         now = self.model.n_samples
         split = 2 * count // 3
@@ -312,7 +315,7 @@ class LocalTrainer:
         self.baselines.keep(
             before, shift.rows[shift.withheld] if shift.withheld.any() else shift.rows, now
         )
-        if for_good or self.baselines.is_mode(self.reference(), now):
+        if for_good or not trusted or self.baselines.is_mode(self.reference(), now):
             self.baselines.former = None
         self._reference = None
         log.warning(

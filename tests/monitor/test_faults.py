@@ -138,6 +138,11 @@ def test_healthy_devices_start_quietly(seed, width, memory):
     assert sum(bool(watch(values)[0].episodes_) for values in devices) <= 6
 
 
+def test_the_first_morning_is_not_taken_for_a_fault_that_returns(seed):
+    monitor, _ = watch(daily(seed, 5)[0][:, :1])
+    assert not during(monitor, DAY)
+
+
 def test_a_gross_fault_opens_an_episode_from_the_start(seed):
     values = slow(seed, 200, 4)
     values[150:, 0] += 50
