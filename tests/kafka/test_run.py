@@ -308,8 +308,14 @@ def test_a_monitor_for_each_key(either):
         expected = Monitor(StreamingPCA(standardize=True, window=500)).score_then_learn(
             devices[name]
         )
-        assert_allclose([output["anomaly"] for output in own], expected.anomaly, rtol=1e-6)
-        assert_allclose([output["scores"] for output in own], expected.scores, atol=1e-8)
+        # A poll may cut a warm-up, whose rows are scored on as many as have come, and set the signs.
+        live = ~expected.warming_up
+        assert ["warming_up" not in output for output in own] == live.tolist()
+        own = [output for output in own if "warming_up" not in output]
+        assert_allclose([output["anomaly"] for output in own], expected.anomaly[live], rtol=1e-6)
+        scores = np.array([output["scores"] for output in own])
+        signs = np.sign(scores[0] * expected.scores[live][0])
+        assert_allclose(scores * signs, expected.scores[live], atol=1e-8)
 
 
 def test_kafka_at_one_end_only(either, tmp_path):
