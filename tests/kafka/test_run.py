@@ -308,7 +308,7 @@ def test_a_monitor_for_each_key(either):
         expected = Monitor(StreamingPCA(standardize=True, window=500)).score_then_learn(
             devices[name]
         )
-        # A poll may cut a warm-up, whose rows are scored on as many as have come, and set the signs.
+        # A poll may cut a warm-up anywhere, which changes its figures and may set other signs.
         live = ~expected.warming_up
         assert ["warming_up" not in output for output in own] == live.tolist()
         own = [output for output in own if "warming_up" not in output]
