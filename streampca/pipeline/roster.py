@@ -34,6 +34,14 @@ FADING = 1 - FAIR_SHARE * BLOCK_ROWS / JOINING_VALUES
 RETIRING_ROWS = 1000
 
 
+def _is_well_filled(present: Array) -> bool:
+    """Whether every column has enough values, in each of these blocks, for nothing to change."""
+    if present.all():
+        return True
+    counts = present.reshape(-1, BLOCK_ROWS, present.shape[1]).sum(axis=1)
+    return bool(counts.min() >= TRIAL_VALUES)
+
+
 class Roster:
     """Follows one key's rows.
 
@@ -77,6 +85,8 @@ class Roster:
             changes.append(Change(int(trusted[:, column].argmax()), self.names[column], "join"))
             member[column] = True
         ends = range(BLOCK_ROWS - first % BLOCK_ROWS, len(batch) + 1, BLOCK_ROWS)
+        if len(ends) > 2 and member.all() and _is_well_filled(present[ends[0] : ends[-1]]):
+            ends = range(ends[0], ends[-1] + 1, ends[-1] - ends[0])  # they count as one block
         for start, stop in pairwise([0, *ends]):
             table[0] += present[start:stop].sum(axis=0)
             time = math.nan if batch.times is None else batch.times[stop - 1]
