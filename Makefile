@@ -17,7 +17,7 @@ lint: .venv/.test
 
 bench: .venv/.test
 	$(INSTALL) --group bench
-	for name in library commands telemetry streams scale; do $(BIN)/python benchmarks/$$name.py || exit; done
+	for name in library inputs commands telemetry streams scale; do $(BIN)/python benchmarks/$$name.py || exit; done
 
 # Pins every dependency. A uv.lock would also record the registry that they came from.
 pin: $(BIN)/uv

@@ -10,8 +10,6 @@ if TYPE_CHECKING:
     from streampca.core.model import Model
     from streampca.pipeline.lane import Lane
 
-SHOWN_COMPONENTS = 20
-SHOWN_LOADINGS = 3
 SHOWN_KEYS = 50
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
@@ -25,6 +23,8 @@ def printable(text: str) -> str:
 def describe(
     basis: "Basis", names: list[str], arguments: dict[str, Any], as_json: bool, **more: Any
 ) -> None:
+    from streampca.core.overview import Overview
+
     ratios, width = basis.variance_ratios, len(names)
     if as_json:
         facts = {
@@ -42,18 +42,8 @@ def describe(
     scaling = "standardized" if arguments["standardize"] else "not standardized"
     click.echo(f"{basis.n_samples:,} rows, {width:,} features, {scaling}")
     click.echo(f"{len(ratios)} components explain {ratios.sum():.1%} of the variance\n")
-    click.echo(f"{'':7}{'variance':>11}{'share':>8}{'total':>8}  leading loadings")
-    for index, (variance, share, total) in enumerate(
-        zip(basis.variances[:SHOWN_COMPONENTS], ratios, ratios.cumsum(), strict=False)
-    ):
-        axis = basis.components[index]
-        leading = (-abs(axis)).argsort(kind="stable")[:SHOWN_LOADINGS] if len(axis) == width else ()
-        loadings = "  ".join(
-            f"{axis[column]:+.2f} {printable(names[column])}" for column in leading
-        )
-        click.echo(f"pca{index:<4}{variance:>11.5g}{share:>8.1%}{total:>8.1%}  {loadings}")
-    if len(ratios) > SHOWN_COMPONENTS:
-        click.echo(f"... and {len(ratios) - SHOWN_COMPONENTS} more, which --json lists")
+    has_loadings = basis.components.shape[1] == width
+    click.echo(repr(Overview.of(basis, list(map(printable, names)) if has_loadings else ())))
     if basis.error_bound:
         click.echo(f"\nrank-k SVD: each variance is low by at most {basis.error_bound:.3g}")
 

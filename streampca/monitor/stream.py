@@ -19,7 +19,8 @@ from streampca.monitor.limits import Sample
 from streampca.monitor.policy import SETS_THE_LIMIT, Policy
 from streampca.monitor.scores import Scores, Tally
 from streampca.monitor.tracker import Tracker
-from streampca.monitor.trainer import LocalTrainer, Trainer
+from streampca.monitor.trainer import LocalTrainer
+from streampca.monitor.training import Trainer
 
 if TYPE_CHECKING:
     from streampca.monitor import stored

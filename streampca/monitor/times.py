@@ -17,8 +17,8 @@ def seconds_of(times: Any, count: int) -> Array | None:
 
     A datetime without a zone is taken to be in UTC.
 
-    >>> seconds_of([datetime(1970, 1, 2), None, np.datetime64("1970-01-01T00:01")], 3)
-    array([86400.,    nan,    60.])
+    >>> seconds_of([datetime(1970, 1, 2), None, np.datetime64("1970-01-01T00:01")], 3).tolist()
+    [86400.0, nan, 60.0]
     """
     if times is None:
         return None

@@ -1,13 +1,9 @@
-"""A trainer learns what a tracker tells it to, and hands out references.
-
-`LocalTrainer` does so in this process. On Kafka a worker's trainer sums a delta instead, and the
-leader folds the deltas into a local one.
-"""
+"""The trainer that has its model in this process."""
 
 import copy
 import logging
 import math
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -57,43 +53,6 @@ QUIET = 0.05
 # A baseline in more doubt has seen too little to go back to: perhaps only a night, and no day.
 MOST_DOUBT = 2.0
 DRIFT_WARMUPS = 10
-
-
-class Trainer(Protocol):
-    """What a stream asks of whoever learns for it."""
-
-    @property
-    def model(self) -> Model: ...
-
-    @property
-    def phase(self) -> Phase: ...
-
-    @property
-    def rows_until_refresh(self) -> int | None:
-        """How many more rows it can learn on the present basis; None for any number."""
-
-    @property
-    def limit_moves(self) -> bool:
-        """Whether a finished block of scores changes the reference at once."""
-
-    def reference(self) -> Reference: ...
-
-    def warm_up(self, rows: Array) -> Reference:
-        """Takes rows of the warm-up, and gives the reference to score them by."""
-
-    def learn(self, update: Update) -> None: ...
-
-    def accept(self, shift: Shift, for_good: bool = False) -> bool:
-        """Makes a shift's rows normal, if it can now."""
-
-    def revert(self, remember: bool = True) -> bool:
-        """Goes back to the baseline from before the last shift, if it has kept that."""
-
-    def confirm(self) -> None: ...
-
-    def disown(self) -> None: ...
-
-    def allow(self, offset: Array) -> None: ...
 
 
 class LocalTrainer:

@@ -6,7 +6,7 @@ from streampca.monitor.allowances import departure
 from streampca.monitor.episodes import Episode
 from streampca.monitor.policy import MIN_ACCEPT_ROWS
 from streampca.monitor.tracker import Tracker
-from streampca.monitor.trainer import Trainer
+from streampca.monitor.training import Trainer
 
 
 def apply(tracker: Tracker, trainer: Trainer, start: int, verdict: str) -> None:

@@ -268,7 +268,7 @@ def test_fields_that_come_late_are_not_lost_in_a_table(folder):
     ]
     (folder / "in.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
     said = streampca("run", "in.jsonl", "out.csv", "--ignore", "rare").stderr
-    assert "passed over c: not in the records that chose the features" in said
+    assert "passed over c, late[0]: not in the records that chose the features" in said
     assert "--ignore names 'rare', which none of the first records has" in said
     assert pd.read_csv("out.csv")["other_fields"].iloc[-1] == '{"late":[1],"c":2}'
 
