@@ -138,7 +138,8 @@ def stored_episodes(group):
         worker.stop()
     worker = group.join()
     group.run(1, turns=3)
-    return worker.stats.episodes()
+    logs = [tracker.episodes for tracker in worker.stats.trackers()]
+    return [(log.where, episode) for log in logs for episode in log.recent]
 
 
 def assert_is_the_librarys(outputs, rows, **policy):
