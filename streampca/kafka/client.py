@@ -1,6 +1,6 @@
 """All that streampca asks of a Kafka client. `confluent` and `kafkapython` each provide it."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, Protocol
 
 from streampca.core.errors import StreamPCAError
@@ -54,6 +54,13 @@ class ClusterError(StreamPCAError):
 
 class RetriableError(StreamPCAError):
     """A failure that new clients, and a fresh look at what is committed, may cure."""
+
+
+def causes(error: BaseException | None) -> Iterator[BaseException]:
+    """An error, and then each one that led to it."""
+    while error:
+        yield error
+        error = error.__cause__ or error.__context__
 
 
 def classified(name: str, text: str) -> ClusterError | RetriableError:

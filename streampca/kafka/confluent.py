@@ -22,6 +22,7 @@ from streampca.kafka.client import (
     Messages,
     RetriableError,
     Topic,
+    causes,
     classified,
 )
 from streampca.kafka.deadline import transaction_seconds, within
@@ -49,14 +50,20 @@ PRODUCER = {
     "queue.buffering.max.kbytes": 131072,
     "retry.backoff.ms": 10,  # each transaction first waits out the markers of the last
 }
+# The client may go on to log while its own error is pending. Python then raises a SystemError from
+# that error, or in its place (confluent-kafka's issue 1708).
+CLIENT_ERRORS = KafkaException, SystemError
 
 
 @contextmanager
 def _translated() -> Iterator[None]:
     try:
         yield
-    except KafkaException as exception:
-        error = exception.args[0]
+    except CLIENT_ERRORS as exception:
+        original = next((e for e in causes(exception) if isinstance(e, KafkaException)), None)
+        if original is None:
+            raise RetriableError(f"the Kafka client failed: {exception}") from None
+        error = original.args[0]
         if error.code() == KafkaError._INVALID_ARG:
             raise SettingError(f"Kafka client: {error.str()}") from None
         raise classified(error.name(), error.str()) from None
@@ -94,13 +101,14 @@ class Cluster:
             with _translated():
                 return self.admin.list_topics(topic, timeout=TIMEOUT_SECONDS)
         except RetriableError:
-            self.admin.poll(0)  # the cause comes by callback
-            causes = [error for error in self.heard if error.code() != KafkaError._ALL_BROKERS_DOWN]
+            with _translated():
+                self.admin.poll(0)  # the cause comes by callback
+            heard = [error for error in self.heard if error.code() != KafkaError._ALL_BROKERS_DOWN]
             self.heard.clear()
-            if not causes:
+            if not heard:
                 raise
-            refused = causes[-1].code() in (KafkaError._AUTHENTICATION, KafkaError._SSL)
-            raise (ClusterError if refused else RetriableError)(causes[-1].str()) from None
+            refused = heard[-1].code() in (KafkaError._AUTHENTICATION, KafkaError._SSL)
+            raise (ClusterError if refused else RetriableError)(heard[-1].str()) from None
 
     def identity(self) -> str:
         return str(self._metadata(None).cluster_id)
@@ -171,7 +179,8 @@ class Cluster:
         return Producer({**PRODUCER, "batch.size": batch_bytes, **self.config}, transactional_id)
 
     def close(self) -> None:
-        self.admin.poll(0)
+        with suppress(*CLIENT_ERRORS):
+            self.admin.poll(0)
 
 
 class Consumer:
@@ -286,7 +295,7 @@ class Consumer:
 
     def close(self) -> None:
         self.closing = True  # it serves the callbacks that are still queued
-        with suppress(KafkaException, RuntimeError):
+        with suppress(*CLIENT_ERRORS, RuntimeError):
             self.client.close()
 
 
@@ -348,7 +357,7 @@ class Producer:
         self.open = False
 
     def close(self) -> None:
-        with suppress(KafkaException):
+        with suppress(*CLIENT_ERRORS):
             if self.open:
                 self.client.abort_transaction(TIMEOUT_SECONDS)
         self.client.purge(blocking=False)

@@ -13,7 +13,7 @@ from confluent_kafka.schema_registry import SchemaRegistryClient
 from confluent_kafka.schema_registry.error import SchemaRegistryError
 
 from streampca.core.errors import DataError, SettingError, StreamPCAError
-from streampca.kafka.client import TIMEOUT_SECONDS, ClusterError, RetriableError
+from streampca.kafka.client import TIMEOUT_SECONDS, ClusterError, RetriableError, causes
 from streampca.kafka.framing import ID_LENGTHS, Reader, after_id, extra
 from streampca.kafka.properties import masked, place_of, registry_properties
 
@@ -70,20 +70,14 @@ def _client_config(url: str | None, own: Mapping[str, str]) -> dict[str, Any]:
     return config
 
 
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    while error:
-        yield error
-        error = error.__cause__ or error.__context__
-
-
 def _failure(error: Exception) -> StreamPCAError:
     """Says whether asking again may help. The error's own text may hold a password."""
-    causes = list(_causes(error))
-    for cause in causes:
+    chain = list(causes(error))
+    for cause in chain:
         if type(cause) in (ssl.SSLError, ssl.SSLCertVerificationError):
             reason = getattr(cause, "reason", None)
             return ClusterError(f"TLS with the schema registry fails ({reason})")
-    passing = any(kind.__name__ in PASSING for cause in causes for kind in type(cause).__mro__)
+    passing = any(kind.__name__ in PASSING for cause in chain for kind in type(cause).__mro__)
     message = f"the schema registry cannot be read ({type(error).__name__})"
     return (
         RetriableError(message)

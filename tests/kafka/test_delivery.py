@@ -1,5 +1,6 @@
 """Sources, sinks and brokers that are not as a job would have made them."""
 
+import logging
 import signal
 import subprocess
 import time
@@ -8,6 +9,8 @@ import kafka
 import pytest
 
 from streampca import StreamingPCA
+from streampca.kafka import confluent
+from streampca.kafka.client import DEFAULTS, Messages, RetriableError
 from tests.commands import json_lines, streampca, until
 from tests.conftest import tool
 from tests.kafka.rig import App, Broker, record, settings
@@ -217,3 +220,25 @@ def test_a_job_in_which_every_record_is_rejected_fails_and_says_why(app):
     app.send([record(ROWS[0], f2=f"text{index}") for index in range(150)])
     assert "is not a number (150)" in app.drain(status=1).stderr.splitlines()[-1]
     app.assert_exactly_once()
+
+
+@pytest.mark.parametrize("level", [logging.DEBUG, logging.ERROR])
+def test_a_fenced_producer_that_goes_on_to_log_gives_a_retriable_error(app, caplog, level):
+    caplog.set_level(level, "librdkafka")
+    app.broker.create(app.sink, 1)
+    cluster = confluent.Cluster(app.broker.servers, {**DEFAULTS, "debug": "eos,msg,broker"})
+    message = Messages(app.sink, [b"{}"], [None], [None], [0], [0])
+    fenced = cluster.producer(app.name)
+    fenced.begin()
+    fenced.send(message)
+    fenced.flush()
+    cluster.producer(app.name).close()
+
+    def send_another():
+        fenced.send(message)
+        fenced.flush()
+
+    with pytest.raises(RetriableError):
+        send_another()
+    fenced.close()
+    cluster.close()
