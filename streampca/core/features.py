@@ -18,6 +18,7 @@ from streampca.core.locks import cached_property
 from streampca.core.rows import MAX_MAGNITUDE, Array, Rows, check_values, is_sparse, refuse
 
 MAX_REPORTED_KEYS = 100
+NOT_NUMBERS = TypeError, ValueError, OverflowError, struct.error
 EACH_IN_TURN = "only a model's fit, partial_fit and transform take batches, so pass each in turn"
 SINGLE_ROW = "put a single row in a list, or use learn_one and transform_one"
 
@@ -113,22 +114,27 @@ class Features:
         """One checked row, as float64 bytes."""
         if (packed := self.pack_whole(record)) is not None:
             return packed
-        if not isinstance(record, Mapping):
+        if type(record) is not dict and not isinstance(record, Mapping):
             return self._one(record).astype(np.float64).tobytes()
         if not self.names:
             raise DataError("the model's features have no names to match a dict: give features=")
         self._report_unknown(record)
         values = list(map(record.get, self.names))
-        if self.pack_whole([0 if value is None else value for value in values]):
-            return self._pack(*[math.nan if value is None else value for value in values])
+        try:
+            if math.hypot(*filter(None, values)) <= MAX_MAGNITUDE:
+                return self._pack(*[math.nan if value is None else value for value in values])
+        except NOT_NUMBERS:
+            pass
         return self._pack(*[_number(value, row, j, self.names) for j, value in enumerate(values)])
 
     def pack_whole(self, record: Any) -> bytes | None:
         """The fast path: None unless `record` has every feature, as an ordinary number."""
         try:
             if type(record) is dict and self._get:
+                if len(record) < self.width:
+                    return None
                 values = self._get(record)
-                if len(record) != self.width:
+                if len(record) > self.width:
                     self._report_unknown(record)
             elif type(record) is np.ndarray and record.dtype.kind != "c":
                 values = record.tolist()
@@ -136,7 +142,7 @@ class Features:
                 values = record if type(record) in (list, tuple) else None
             if math.hypot(*values) <= MAX_MAGNITUDE:
                 return self._pack(*values)
-        except (KeyError, TypeError, OverflowError, struct.error):
+        except (KeyError, *NOT_NUMBERS):
             pass
         return None
 

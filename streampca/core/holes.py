@@ -58,14 +58,21 @@ class FullModel:
     def fill_one(self, centred: Array) -> Array:
         """The same for one row, in place, without the cost of grouping."""
         holes = np.isnan(centred)
-        (absent,), (present,) = holes.nonzero(), (~holes).nonzero()
-        known = (centred / self.deviation)[present]
-        if len(absent) < len(present):
+        (absent,) = holes.nonzero()
+        centred[absent] = 0
+        known = centred / self.deviation
+        if len(absent) == 1:
+            column = absent.item()
+            pulls = self.precision[column]
+            centred[column] = -pulls.dot(known) / pulls.item(column) * self.deviation.item(column)
+            return centred
+        if 2 * len(absent) < len(centred):
             part = self.precision.take(absent, 0)
-            guess = -np.linalg.solve(part.take(absent, 1), part.take(present, 1).dot(known))
+            guess = -np.linalg.solve(part.take(absent, 1), part.dot(known))
         else:
+            (present,) = (~holes).nonzero()
             part = self.matrix.take(present, 0)
-            guess = np.linalg.solve(part.take(present, 1), known).dot(part.take(absent, 1))
+            guess = np.linalg.solve(part.take(present, 1), known[present]).dot(part.take(absent, 1))
         centred[absent] = guess * self.deviation[absent]
         return centred
 

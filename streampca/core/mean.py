@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 import numpy as np
 
 from streampca.core.columns import ColumnChange
-from streampca.core.rows import Array, ones
+from streampca.core.rows import Array, ones, subtract
 from streampca.core.storage import State
 
 if TYPE_CHECKING:
@@ -75,10 +75,10 @@ class Mean(NamedTuple):
         """The mean of `rows`. Fills `centred` so that `centred.T @ centred` is their scatter."""
         shares = ones(len(rows)) if weights is None else weights
         origin = rows[0 if weights is None else weights.argmax()].astype(np.float64)
-        np.subtract(rows, origin, out=centred)
+        subtract(rows, origin, centred)
         weight = float(len(rows) if weights is None else weights.sum())
         offset = shares @ centred / weight
-        centred -= offset
+        subtract(centred, offset, centred)
         if weights is not None:
             centred *= np.sqrt(weights)[:, None]
         return cls(weight, origin, offset)

@@ -1,5 +1,6 @@
 """Checked rows: a float matrix, dense or CSR, in which NaN is a missing value."""
 
+import math
 import sys
 from collections.abc import Hashable, Iterator, Sequence
 from functools import lru_cache
@@ -18,6 +19,7 @@ EPSILON = float(np.finfo(np.float64).eps)
 MAX_MAGNITUDE = 1e100
 MAX_WEIGHT = 1e50
 BLOCK_VALUES = 2**17
+NARROW = 256
 NO_HOLES = "a kernel model cannot take missing values"
 
 
@@ -70,6 +72,21 @@ def ones(count: int) -> Array:
     values = np.ones(count)
     values.setflags(write=False)
     return values
+
+
+def subtract(rows: Array, row: Array, out: Array) -> None:
+    """Fills `out` with (n, d) `rows` less one `row`.
+
+    numpy pays for each row that it steps through, so narrow ones are taken several at a time.
+    """
+    count, width = rows.shape
+    is_worth_it = width < NARROW and count > NARROW
+    if is_worth_it and rows.flags.c_contiguous and out.flags.c_contiguous:
+        together = math.gcd(count, 160)
+        rows = rows.reshape(-1, together * width)
+        out = out.reshape(rows.shape)
+        row = row[None].repeat(together, axis=0).ravel()
+    np.subtract(rows, row, out=out)
 
 
 def take(weights: Array | None, index: slice | Array) -> Array | None:
