@@ -29,6 +29,9 @@ CHUNK_VALUES = 8192
 # Each new shape costs a compilation, so a stream with ever new keys stops getting them.
 MAX_SHAPES = 100
 DECLINED = (ValueError, TypeError, RecursionError)  # msgspec's own errors are ValueErrors
+# JSON has no NaN, and Python writes it all the same. It is a hole, as null is. A tab may not stand
+# in a string, so a record with those letters in one is declined, and keeps them.
+NAN_AS_NULL = b"NaN", b"\tnull"
 
 
 class Decoder:
@@ -105,7 +108,7 @@ class Decoder:
         size = max(CHUNK_VALUES // max(len(shapes.layout.names), 1), 32)
         for span in spans(len(values), size):
             try:
-                decoded.put(span, *shapes.extract(list(map(shapes.decode, values[span]))))
+                decoded.put(shapes, span, list(map(shapes.decode, values[span])))
             except DECLINED:
                 self._one_by_one(shapes, values, range(len(values))[span], decoded)
         return decoded.rows, decoded.fields
@@ -117,11 +120,11 @@ class Decoder:
         declined = []
         for place in places:
             try:
-                found[place] = shapes.decode(values[place])
+                found[place] = shapes.decode(bytes(values[place]).replace(*NAN_AS_NULL))
             except DECLINED:
                 declined.append(place)
         try:
-            decoded.put(list(found), *shapes.extract(list(found.values())))
+            decoded.put(shapes, list(found), list(found.values()))
         except DECLINED:
             declined = list(places)
         for place in declined:
@@ -155,8 +158,11 @@ class _Decoded:
         self.problems = problems
         self.fields = RecordFields(len(rows))
 
-    def put(self, places: slice | list[int], rows: Array, others: dict[str, list[Any]]) -> None:
-        self.rows[places] = rows
+    def put(self, shapes: Shapes, places: slice | list[int], found: list[Any]) -> None:
+        rows = self.rows[places]
+        others = shapes.extract(found, rows)
+        if not isinstance(places, slice):
+            self.rows[places] = rows
         columns = self.fields.columns
         for name, values in others.items():
             if name not in columns:

@@ -137,12 +137,12 @@ class Shapes:
         kind = _vector(len(self.layout.names)) if self.arrays else self.root.struct()
         self.decode: Callable[[bytes], Any] = msgspec.json.Decoder(kind, strict=False).decode
 
-    def extract(self, found: list[Any]) -> tuple[Array, dict[str, list[Any]]]:
-        """The rows of decoded records, and the columns of their other fields."""
-        width = len(self.layout.names)
-        if self.arrays:
-            return _matrix(found, width), {}
-        rows = np.full((len(found), width), np.nan)
+    def extract(self, found: list[Any], rows: Array) -> dict[str, list[Any]]:
+        """Fills in the rows of decoded records, and gives the columns of their other fields."""
         others: dict[str, list[Any]] = {}
-        self.root.extract(found, rows, others)
-        return rows, others
+        if self.arrays:
+            rows[:] = _matrix(found, len(self.layout.names))
+        else:
+            rows.fill(np.nan)
+            self.root.extract(found, rows, others)
+        return others

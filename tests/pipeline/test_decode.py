@@ -178,3 +178,15 @@ def test_ever_new_keys_do_not_slow_the_reader_without_end():
     rows, fields, _ = outcome(made, [{"a": 1, f"key{index}": index} for index in range(20_000)])
     assert (len(rows), fields[-1]) == (20_000, {"key19999": 19_999})
     assert len(made._shapes.root.carried) <= decode.MAX_SHAPES
+
+
+def test_nan_is_a_hole_and_the_same_letters_in_text_stay():
+    whole = {"a": 1.5, "b": 2.5, "note": "fine"}
+    made = decoder([whole])
+    outcome(made, [whole])  # so that its shape is learned
+    notes = ["fine", "NaN", 'a "NaN" b', "\\NaN"]
+    records = [{"a": NAN, "b": 2.5, "note": note} for note in notes]
+    rows, fields, rejects = outcome(made, [*records, b'{"a":1NaN,"b":2}', b'{"a":-NaN,"b":2}'])
+    assert_array_equal(rows, [[NAN, 2.5]] * 4)
+    assert [each["note"] for each in fields] == notes
+    assert list(rejects) == [4, 5]
