@@ -30,7 +30,7 @@ SHOWN_EPISODES = 200
 def command(
     files: tuple[str, ...], label: str | None, report: str | None, as_json: bool, settings: Settings
 ) -> None:
-    """Replay FILES exactly as run would, and list the episodes.
+    """Replay FILES in time order as run would, and list the episodes.
 
     With --save, run --model can then go on from where the history ends.
 
@@ -56,7 +56,8 @@ def command(
         sinks.Rejects(settings.rejects) as rejects,
         sinks.open_episodes(settings.episodes) as episodes,
     ):
-        batches = sources.read(files, driver.selection, jobs.abort_on_signal(), advance)
+        stop = jobs.abort_on_signal()
+        batches = sources.read(files, driver.selection, stop, advance, replay=True, label=label)
         outputs = [rejects, *episodes, backtest, *reporters]
         driver.run(_labelled(batches, driver.selection, backtest), outputs)
     if settings.save or report:
@@ -95,7 +96,8 @@ def _lines(facts: dict[str, Any]) -> Iterator[str]:
             f"{''.join(f'  [{mark}]' for mark in marks)}"
         )
     shown = f" (the last {SHOWN_EPISODES} are shown)" if len(episodes) > SHOWN_EPISODES else ""
-    yield f"\n{len(episodes):,} episodes in {facts['rows']:,} rows{shown}"
+    noun = "episode" if len(episodes) == 1 else "episodes"
+    yield f"\n{len(episodes):,} {noun} in {facts['rows']:,} rows{shown}"
     if "incidents" not in facts:
         return
     late = "" if facts["delay_rows"] is None else f", typically {facts['delay_rows']:g} rows late"

@@ -1,6 +1,5 @@
 """The work of `fit`: one pass to learn, and a second if scores or a report are wanted."""
 
-import logging
 import math
 import shutil
 import tempfile
@@ -25,8 +24,6 @@ from streampca.pipeline.stats import Stats
 
 if TYPE_CHECKING:
     from streampca.observe.reporting import Reporter
-
-log = logging.getLogger("streampca")
 
 
 class Fitting(ExitStack):
@@ -109,13 +106,8 @@ class Fitting(ExitStack):
         saved = storage.typed(self.driver.state(), stored.File)
         frozen = Blueprint.saved(saved, replace(self.settings, learn="none"))
         driver = Driver(frozen, self.driver.selection, Stats())
-        level = log.level
-        log.setLevel(logging.ERROR)  # all was said on the first pass
-        try:
-            with jobs.progress("scoring", self.paths) as advance:
-                driver.run(sources.read(self.paths, driver.selection, self.stop, advance), outputs)
-        finally:
-            log.setLevel(level)
+        with sources.quietly(), jobs.progress("scoring", self.paths) as advance:
+            driver.run(sources.read(self.paths, driver.selection, self.stop, advance), outputs)
         if sum(driver.stats.outcomes.values()) != sum(self.driver.stats.outcomes.values()):
             raise DataError("the input changed between the two passes over it")
         for reporter in reporting:

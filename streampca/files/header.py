@@ -18,6 +18,7 @@ from streampca.pipeline.selection import as_number
 # The forms of a cell. That of a number is NUMBER followed by its unit, if it has one.
 HOLE, NUMBER, WORD, CODE, CAPTION = "", "number", "word", "code", "caption"
 DIGIT = re.compile(r"\d")
+ANNOTATIONS = {"#group", "#datatype", "#default"}  # InfluxDB's rows above its header
 FAR = 10  # a number this many times a column's range away from it is none of its readings
 SUMMARY_ROWS = 10  # the most rows of numbers that may stand above a header
 MANY_COLUMNS = 8  # so many readings are seldom in order by chance
@@ -126,6 +127,8 @@ class Sample:
     def _could_name(self, place: int, is_data: list[bool]) -> bool:
         """Whether a row covers the columns of numbers, and differs from the data."""
         row = self.rows[place]
+        if row.cells[:1] and row.cells[0] in ANNOTATIONS:
+            return False
         needed = max(min(len(self.numeric), self.width - 1), 1)
         if sum(map(bool, row.cells)) < needed or len(row.cells) < max(self.numeric, default=0):
             return False

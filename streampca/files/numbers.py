@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 
 from streampca.core.rows import Array
+from streampca.pipeline.selection import STATUSES
 
 SPACES = "[ \u00a0\u202f'\u2019]"
 _EXPONENT = r"([eE][-+]?[0-9]+)?"
@@ -102,7 +103,7 @@ def convert(cells: pl.Series, decimal: str | None, missing: set[str]) -> tuple[A
             .select(text)
             .select(
                 number=_plain(decimal).cast(pl.Float64, strict=False),
-                missing=pl.col("text").str.to_lowercase().is_in(list(missing)),
+                missing=pl.col("text").str.to_lowercase().is_in(list(missing | STATUSES)),
             )
         )
         places = odd.arg_true().to_numpy()

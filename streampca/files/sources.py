@@ -1,22 +1,29 @@
 """Files and standard input as batches."""
 
+import logging
 import os
 import re
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 
+import numpy as np
+
 from streampca.core.errors import DataError, SettingError
-from streampca.files import npy
+from streampca.files import npy, order
 from streampca.files.ahead import ahead
 from streampca.files.lines import UNPACKERS, Lines, LongLine
+from streampca.pipeline import hints
 from streampca.pipeline.batch import Batch
 from streampca.pipeline.decode import RAW, Decoder
 from streampca.pipeline.gather import SAMPLE_RECORDS
 from streampca.pipeline.recognise import has_known_shape
 from streampca.pipeline.selection import Selection
 from streampca.pipeline.unwrap import is_line_protocol
+
+log = logging.getLogger("streampca")
 
 SUFFIXES = {".csv": "csv", ".tsv": "tsv", ".parquet": "parquet", ".pq": "parquet", ".npy": "npy"}
 SUFFIXES |= dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl")
@@ -43,13 +50,54 @@ def _stored_format(path: str) -> str | None:
     return MAGIC.get(head[:4]) if b"\0" in head else None  # text may begin with PAR1 too
 
 
+@contextmanager
+def quietly() -> Iterator[None]:
+    """For a pass over the input whose log would repeat that of another."""
+    level = log.level
+    log.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        log.setLevel(level)
+
+
 def read(
     paths: Sequence[str],
     selection: Selection,
     stop: threading.Event,
     progress: Advance = lambda _: None,
+    replay: bool = False,
+    label: str | None = None,
 ) -> Iterator[Batch | None]:
-    """Batches, and None while a pipe is idle. `progress` is told the share of bytes read."""
+    """Batches, and None while a pipe is idle. `progress` is told the share of bytes read.
+
+    Files are put in time order where no output is owed to each record: for series, and for a
+    `replay`, which needs no carried field but its `label`.
+    """
+    must_sort = False
+    if (replay or selection.schema.series) and (heads := _heads(paths, selection, stop)):
+        paths, must_sort = order.plan(paths, heads)
+    batches = _in_turn(paths, selection, stop, progress)
+    yield from order.in_time_order(batches, label) if must_sort else batches
+
+
+def _heads(paths: Sequence[str], selection: Selection, stop: threading.Event) -> list[Batch]:
+    """Each file's first batch, if all can be read twice and have times."""
+    if not all(path != "-" and (os.path.isfile(path) or os.path.isdir(path)) for path in paths):
+        return []
+    trial = selection.copy()
+    heads = []
+    with quietly(), suppress(DataError):  # the reading proper meets it again, and names the file
+        for path in paths:
+            head = next(filter(None, _read(path, trial, stop, lambda _: None)), None)
+            if head and head.times is not None and not np.isnan(head.times).all():
+                heads.append(head)
+    return heads if len(heads) == len(paths) else []
+
+
+def _in_turn(
+    paths: Sequence[str], selection: Selection, stop: threading.Event, progress: Advance
+) -> Iterator[Batch | None]:
     sizes = [0 if path == "-" else os.path.getsize(path) for path in paths]
     for index, path in enumerate(paths):
 
@@ -59,11 +107,21 @@ def read(
         name = "standard input" if path == "-" else path
         try:
             for batch in _read(path, selection, stop, advance):
+                if batch and sizes[index]:
+                    _check_one_series(batch, selection)
                 yield None if batch is None else batch.located(origin=name)
                 if stop.is_set() and sizes[index]:
                     return
         except DataError as error:
             raise DataError(f"{name}: {error}") from None
+
+
+def _check_one_series(batch: Batch, selection: Selection) -> None:
+    """A file that is sorted by tag shows its second tag only after the first records."""
+    for name, seen in selection.lone_series.items():
+        seen.update(filter(None, batch.inputs.carried.labels([name], "").values))
+        if len(seen) > 1:
+            raise hints.one_number(selection.names[0], name, selection.schema)
 
 
 def _read(

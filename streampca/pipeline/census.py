@@ -24,10 +24,13 @@ MOST = 0.9
 FEWEST_STEPS = 20
 
 ID = "an id"
+QUALITY = "a quality code"
 
 Clock: TypeAlias = Literal["iso", "timestamp", "s", "ms", "us", "ns"]
 TICKS_A_SECOND: dict[Clock, float] = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 EPOCH_SECONDS = 6.3e8, 4.1e9  # from 1990 to 2100
+EXCEL_DAYS = 32_874, 73_051  # the same years, as a spreadsheet counts them
+OPC_GOOD = 192
 ISO_8601 = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d([.,]\d+)?)? ?(Z|[-+]\d\d(:?\d\d)?)?)?")
 NEARLY_A_NUMBER = re.compile(r"\W{1,2}[\d.,]{1,9}|[\d.,]{1,9}( \w{1,4}| ?\W{1,2}\w?)")  # $5, 12 kg
 
@@ -36,14 +39,15 @@ ROW_NAMES = {"", "rownames", "row.names", "unnamed: 0", "__index_level_0__"}
 # Whole names, which say what a field is.
 TIME_NAMES = {"time", "timestamp", "ts", "date", "datetime"}
 COUNTER_NAME = re.compile(
-    r"(index|idx|offset|seq|sequence|record|row|line|sample|frame|serial|step|no|nr|lsn)"
+    r"(index|idx|offset|seq|sequence|record|row|line|sample|frame|serial|step|table|no|nr|lsn)"
     r"(no|nr|num|number|index)?"
 )
 TARGET_NAMES = {"target", "anomaly", "isanomaly", "outlier", "fault", "cluster"}
 # Words within a name.
 TIME_WORDS = TIME_NAMES | {"t", "at", "when", "epoch", "unix", "unixtime", "utc", "stamp", "clock"}
 TIME_WORDS |= {"created", "updated", "modified", "elapsed", "uptime", "seconds", "millis"}
-ID_WORDS = {"id", "uid", "uuid", "pid"}
+ID_WORDS = {"id", "uid", "uuid", "pid", "tagid", "pointid", "sensorid", "deviceid"}
+QUALITY_WORDS = {"quality", "opcquality", "dataquality", "qualitydetail", "dataintegrity"}
 LABEL_WORDS = {"label", "labels", "class", "category"}
 
 
@@ -108,12 +112,36 @@ class Field:
         return self._epoch_unit if stated in ([], [self._epoch_unit]) else None
 
     @cached_property
+    def counts_days(self) -> bool:
+        """Whether it is a spreadsheet's dates, and not the seconds of some other clock."""
+        first, last = EXCEL_DAYS
+        days = self.numbers
+        if "".join(self._words) not in TIME_NAMES or not _mostly((first < days) & (days < last)):
+            return False
+        with np.errstate(all="ignore"):
+            on_seconds = abs(days * 86_400 - np.rint(days * 86_400)) < 0.05
+            is_round = abs(days - days.round(3)) < 1e-9
+        is_named = "date" in "".join(self._words)
+        return self._is_orderly and (is_named or (_mostly(on_seconds) and not _mostly(is_round)))
+
+    @cached_property
+    def tells_quality(self) -> bool:
+        """Whether it marks good readings as OPC does, by the word or by its code."""
+        if QUALITY_WORDS.isdisjoint(self._words):
+            return False
+        words = [str(value).strip().lower().startswith("good") for value in self.others.values()]
+        goods = sum(words) + np.count_nonzero(self.numbers == OPC_GOOD)
+        return bool(2 * goods > len(words) + len(self.numbers))
+
+    @cached_property
     def objection(self) -> str:
         """Why the field is not a feature by default, or an empty string if it may be one."""
         if self.name.lower() in ROW_NAMES:
             return "row names"
         if self.clock:
             return "a clock"
+        if self.tells_quality:
+            return QUALITY
         if not self.is_numeric:
             return self._not_numbers() if self.others else EMPTY
         if self.in_vector:
@@ -145,8 +173,11 @@ class Field:
             return False
         if COUNTER_NAME.fullmatch("".join(self._words)):
             return self._is_orderly or self._is_a_numbering
-        is_long = len(self.steps) >= FEWEST_STEPS
-        return is_long and (_mostly(self.steps == 1) or _mostly(self.steps == -1))
+        # A counter may start again, but not as often as a short sawtooth does.
+        return any(
+            _mostly(steps == 1) and len(steps) >= FEWEST_STEPS * max(int(np.sum(steps < 0)), 1)
+            for steps in (self.steps, -self.steps)
+        )
 
     def _counts_time(self) -> bool:
         """Whether it is a time that gives no date, such as the seconds since a start."""
@@ -205,9 +236,25 @@ def of_vector(names: Sequence[str]) -> Census:
     return {name: Field(name, typed=True, in_vector=True) for name in names}
 
 
+def _historians_extras(census: Census) -> dict[str, str]:
+    """What may stand beside OPC's quality: a quality of the historian's own, and a second value."""
+    found = {}
+    value = next((entry for name, entry in census.items() if name.lower() == "value"), None)
+    for name, entry in census.items():
+        is_mostly_zero = 2 * np.count_nonzero(entry.numbers) < len(entry.numbers)
+        is_second = entry is not value and name.lower().endswith("value")
+        if is_mostly_zero and not QUALITY_WORDS.isdisjoint(_words(name)):
+            found[name] = QUALITY
+        elif value and is_second and np.array_equal(entry.numbers, value.numbers):
+            found[name] = f"a copy of {value.name}"
+    return found
+
+
 def objections(census: Census) -> dict[str, str]:
     """The fields that are not features by default, each with the reason."""
     found = {name: entry.objection for name, entry in census.items() if entry.objection}
+    if QUALITY in found.values():
+        found = _historians_extras(census) | found
     shares = {name: entry.share for name, entry in census.items() if name not in found}
     least = FAIR_SHARE * max(shares.values(), default=0)
     strays = (name for name, share in shares.items() if share < least)

@@ -10,11 +10,13 @@ from streampca.pipeline.census import MOST, Field
 
 DATE = re.compile(r"(\d{1,4}|[a-z]{3,9})([-/. ])(\d\d?|[a-z]{3,9}),?\2\d{1,4}(?!\d)", re.I)
 MONTHS = "%m", "%b", "%B"
-HOURS = "", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p"
+HOURS = "", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p", " %I:%M:%S.%f %p"
 
 
 def patterns(found: Field) -> list[str]:
     """Those under which the most of a field's values are times. Two mean that it is ambiguous."""
+    if found.counts_days:
+        return [times.EXCEL]
     texts = [value.strip() for value in found.others.values() if isinstance(value, str)]
     typical = texts[len(texts) // 2] if texts and not (found.is_numeric or found.clock) else ""
     date = DATE.match(typical)
@@ -31,4 +33,11 @@ def patterns(found: Field) -> list[str]:
     unread = {each: np.isnan(times.seconds_of(texts, each)).mean() for each in possible}
     least = min(unread.values(), default=1.0)
     best = [each for each in possible if unread[each] == least <= 1 - MOST]
-    return [each for each in best if "%B" not in each or each.replace("%B", "%b") not in best]
+    best = [each for each in best if "%B" not in each or each.replace("%B", "%b") not in best]
+    return [each for each in best if len(best) > 1 and _has_no_gap(texts, each)] or best
+
+
+def _has_no_gap(texts: list[str], pattern: str) -> bool:
+    """Records that run through midnight leap by a month if the day is taken for the month."""
+    seconds = np.unique(times.seconds_of(texts, pattern))
+    return not (np.diff(seconds) > times.DAY / 2).any()

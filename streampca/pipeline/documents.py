@@ -16,7 +16,7 @@ import numpy as np
 from streampca.core.errors import DataError
 from streampca.core.rows import refusal
 from streampca.pipeline.census import FAIR_SHARE, Census, Field
-from streampca.pipeline.selection import Selection, as_number, unnamed
+from streampca.pipeline.selection import STATUSES, Selection, as_number, unnamed
 
 MAX_DEPTH = 32
 MAX_PATH = 1000
@@ -77,7 +77,8 @@ def number(value: Any, missing_words: set[str]) -> float | None:
     if type(value) is float:
         return value
     if type(value) is str:
-        return math.nan if value.strip().lower() in missing_words else as_number(value)
+        word = value.strip().lower()
+        return math.nan if word in missing_words or word in STATUSES else as_number(value)
     if type(value) in (int, bool):
         return float(value) if abs(value) < 1e308 else math.inf
     return math.nan if value is None else None

@@ -13,21 +13,29 @@ from streampca.pipeline.census import ID, MOST, Census, Field
 from streampca.pipeline.dates import DATE, patterns
 from streampca.pipeline.labels import Labels
 from streampca.pipeline.schema import Schema
+from streampca.pipeline.times import seconds_of
 
 # Fewer records show too little of how their values are spread.
 FEWEST_RECORDS = 20
 MOST_FIELDS = 30  # of each kind that are looked at
 # Among so few records, such a name is enough to show what a lone number is.
-SERIES_NAME = re.compile(r"(.*\.)?(tag|metric|sensor|series|signal|channel)(_?(name|id))?", re.I)
+SERIES_NAME = re.compile(
+    r"(.*\.)?(_field|(tag|metric|sensor|series|signal|channel)([_ ]?(name|id|path))?)", re.I
+)
 
 
-def check_one_number(census: Census, schema: Schema, others: Sequence[str]) -> None:
-    """Refuses one number beside a field that repeats. `others` are the fields with no role."""
+def check_one_number(census: Census, schema: Schema, others: Sequence[str]) -> list[str]:
+    """Refuses one number beside a field that repeats. `others` are the fields with no role.
+
+    Gives the fields that are named as a series is, and have shown only one value so far.
+    """
     features = [census[name] for name in schema.fields if name in census]
     if len(features) > 1:  # a constant, such as a quality code, is no second reading
         features = [found for found in features if not _is_constant(found)]
+    if len(features) > 1 and _are_one_value(features):
+        features = [max(features, key=lambda found: len(found.places))]
     if len(features) != 1:
-        return
+        return []
     (number,) = features
     keys = _groups(census, schema.key, number.places)
     found = {
@@ -41,7 +49,8 @@ def check_one_number(census: Census, schema: Schema, others: Sequence[str]) -> N
         key=lambda name: (not SERIES_NAME.fullmatch(name), -found[name]),
     )
     if not names:
-        return
+        named = (name for name in _labelling(census, others) if SERIES_NAME.fullmatch(name))
+        return [name for name in named if not schema.key and name not in found]
     best = names[0]
     series = _groups(census, [best], number.places)
     hosts = [
@@ -50,12 +59,17 @@ def check_one_number(census: Census, schema: Schema, others: Sequence[str]) -> N
         if _explained(number.numbers, series, _groups(census, [best, name], number.places)) > 0.5
         or _parts_times(census, schema, [best], name)
     ][:1]
+    raise one_number(number.name, best, schema, hosts)
+
+
+def one_number(number: str, best: str, schema: Schema, hosts: Sequence[str] = ()) -> SettingError:
+    """The error that gives the choices, for a `number` beside the field `best`."""
     as_key = f" --key {shlex.quote(hosts[0])}" if hosts and not schema.key else ""
     keyed = shlex.quote(",".join([*schema.key, *hosts, best]))
-    raise SettingError(
-        f"each record has one number, {number.name!r}, beside {best!r}, which may say what it "
+    return SettingError(
+        f"each record has one number, {number!r}, beside {best!r}, which may say what it "
         f"measures. Give --series {shlex.quote(best)}{as_key} to join the measurements into rows, "
-        f"--key {keyed} to watch each by itself, or --features {shlex.quote(number.name)} if it "
+        f"--key {keyed} to watch each by itself, or --features {shlex.quote(number)} if it "
         "is one plain column"
     )
 
@@ -97,6 +111,26 @@ def date_hint(census: Census, others: Sequence[str]) -> str | None:
                 f"{' or '.join(fitting)}"
             )
     return None
+
+
+def order_hint(census: Census, schema: Schema) -> str | None:
+    """Says so if the times of wide records run backwards."""
+    if schema.series or not schema.time or schema.time not in census:
+        return None
+    found = census[schema.time]
+    values = found.numbers.tolist() if found.is_numeric else list(found.others.values())
+    steps = np.diff(seconds_of(values[: 10 * FEWEST_RECORDS], schema.time_format))
+    if np.count_nonzero(steps < 0) < max(FEWEST_RECORDS, 4 * int(np.sum(steps > 0))):
+        return None
+    return "the newest record comes first: backtest sorts such a file, but run does not"
+
+
+def _are_one_value(features: Sequence[Field]) -> bool:
+    """Whether each record fills just one of several columns, as `intvalue` and `floatvalue`."""
+    if not all("value" in found.name.lower() for found in features):
+        return False
+    places = np.concatenate([found.places for found in features])
+    return len(np.unique(places)) == len(places)
 
 
 def _labelling(census: Census, names: Sequence[str]) -> Iterator[str]:

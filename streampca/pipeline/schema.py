@@ -39,6 +39,8 @@ class Schema(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     ignored: tuple[str, ...] = ()
     time: str | None = None
     time_format: str | None = None
+    time_of_day: str | None = None  # the field with the hour, where `time` has only the date
+    quality: str | None = None  # the field that says whether a record's only number is good
     key: tuple[str, ...] = ()
     series: tuple[str, ...] = ()
     every: float | None = None  # seconds between assembled rows; None is each key's own cadence

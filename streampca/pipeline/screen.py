@@ -7,7 +7,10 @@ import numpy as np
 from streampca.core.rows import NO_HOLES, Array, is_ordinary, refusal, too_large
 from streampca.pipeline.batch import Batch, Inputs, Problems
 from streampca.pipeline.carried import Carried
+from streampca.pipeline.quality import bad_readings
+from streampca.pipeline.schema import Schema
 from streampca.pipeline.selection import Selection
+from streampca.pipeline.times import since_midnight
 
 NO_FEATURE = "no feature is present"
 
@@ -26,6 +29,8 @@ def screened(
         values = np.column_stack([late[name] for name in sorted(late)])
         rows = np.hstack([rows, np.where(too_large(values), np.nan, values)])
         names += tuple(sorted(late))
+    if schema.quality:
+        problems = bad_readings(carried.labels([schema.quality], "")) | problems
     for value in selection.missing_numbers:
         rows = np.where(rows == rows.dtype.type(value), np.nan, rows)
     complete = bool(names) and (not rows.size or is_ordinary(rows))
@@ -37,11 +42,21 @@ def screened(
         names,
         Inputs(schema, carried, record, places),
         places,
-        times=carried.times(schema.time, schema.time_format) if schema.time else None,
+        times=_times(carried, schema),
         keys=carried.labels(schema.key, "/") if schema.key else None,
         series=carried.labels(schema.series, ".") if schema.series else None,
         complete=complete,
     ).without(problems)
+
+
+def _times(carried: Carried, schema: Schema) -> Array | None:
+    if not schema.time:
+        return None
+    seconds = carried.times(schema.time, schema.time_format)
+    if schema.time_of_day:
+        hours = carried.labels([schema.time_of_day], "")
+        seconds = seconds + np.array(list(map(since_midnight, hours.values)))[hours.codes]
+    return seconds
 
 
 def _refuse_values(

@@ -21,6 +21,10 @@ log = logging.getLogger("streampca")
 SPREADSHEET_ERRORS = {"#n/a", "#na", "#div/0!", "#value!", "#num!", "#ref!"}
 MISSING = {"", "?", "-", "--", ".", "\u2013", "\u2014", "\\n", *SPREADSHEET_ERRORS}
 MISSING |= {"na", "n/a", "n.a.", "<na>", "nan", "-nan", "null", "none", "nil", "missing"}
+# What a historian writes in place of a reading. Anywhere else, such a word means what it says.
+STATUSES = {"bad", "bad input", "bad quality", "bad total", "no data", "nodata", "no sample"}
+STATUSES |= {"i/o timeout", "comm fail", "not connect", "intf shut", "shutdown", "scan off"}
+STATUSES |= {"pt created", "configure", "calc failed", "out of serv", "over range", "under range"}
 
 
 def unnamed(width: int) -> list[str]:
@@ -55,6 +59,8 @@ class Selection:
         self.settings = settings
         self.holes = holes
         self.units: dict[str, str] = {}  # of the features whose cells carry one
+        # The fields that would name a series, with the only value that each has had.
+        self.lone_series: dict[str, set[str]] = {}
         given = [value.strip() for value in settings.missing_value]
         numbers = (as_number(value.replace(",", ".")) for value in given)
         self.missing_numbers = [n for n in numbers if n is not None and not math.isnan(n)]
@@ -76,6 +82,10 @@ class Selection:
     def _wrapper(self) -> Wrapper:
         return WRAPPERS[self._schema.shape]
 
+    def copy(self) -> "Selection":
+        """One that can look at an input and leave this as it is."""
+        return Selection(self.settings, self._schema, self._width, self.holes, self._color)
+
     def adopt(self, shaped: Schema) -> None:
         """Takes the schema with an input's shape, before the records inside settle it."""
         self._schema = shaped
@@ -93,6 +103,7 @@ class Selection:
         if self.settings.every and census and not schema.series:
             raise SettingError("--every needs --series")
         time = self._time_field(census)
+        time_of_day = _time_of_day(census, time, pattern)
         reasons = objections(census)
         if self._wrapper.host and schema.series:  # each kind of metric has fields of its own
             reasons = {name: reason for name, reason in reasons.items() if reason != RARE}
@@ -100,6 +111,7 @@ class Selection:
         roles = {
             "it colours the report": [self._color],
             "the time": [time],
+            "the time of day, which is added to the date": [time_of_day],
             "the key": schema.key,
             "the series": schema.series,
         }
@@ -116,13 +128,24 @@ class Selection:
         features = set(schema.fields)
         unused = [name for name in census if name not in features]
         passed_over = schema.passed_over | {name: reasons.get(name, other) for name in unused}
+        quality = _quality_field(census, schema)
         self._schema = msgspec.structs.replace(
-            schema, time=time, passed_over=passed_over, records=max(schema.records, records)
+            schema,
+            time=time,
+            time_of_day=time_of_day,
+            quality=quality,
+            passed_over=passed_over,
+            records=max(schema.records, records),
         )
         self.may_join.cache_clear()
         given = {"ignored", WRAPPING, *roles}
         others = [name for name in unused if passed_over[name] not in given]
         self._advise(census, others, is_first)
+        if complete and schema.series and not time:  # a table has no other source of times
+            doubt = hints.date_hint(census, others)
+            raise SettingError(
+                f"--series needs times, but {doubt or 'no column has any: see --time'}"
+            )
 
     def _advise(self, census: Census, others: list[str], is_first: bool) -> None:
         """Stops at an ambiguous input, and notes the flags that the `others` seem to call for."""
@@ -130,10 +153,12 @@ class Selection:
         settings = self.settings
         is_told = schema.series or schema.only_series or settings.features or settings.per_key
         if is_first and not (is_told or self._width):
-            hints.check_one_number(census, schema, others)
+            lone = hints.check_one_number(census, schema, others)
+            self.lone_series = {name: set() for name in lone}
         found = [
             None if schema.key or settings.per_key else hints.key_hint(census, schema, others),
             None if schema.time or settings.untimed else hints.date_hint(census, others),
+            hints.order_hint(census, schema),
         ]
         self._schema = msgspec.structs.replace(schema, hints=tuple(filter(None, found)))
 
@@ -142,6 +167,8 @@ class Selection:
         given = self.settings.time and self._wrapper.field(self.settings.time)
         fields = [found for name, found in census.items() if name == given or not given]
         earlier = self._schema.time_format
+        if earlier == times.EXCEL and not given:  # any number would read as days
+            earlier = earlier if not fields or any(f.counts_days for f in fields) else None
         if not fields or (earlier and any(_has_times(found, earlier) for found in fields)):
             return earlier
         if self.settings.untimed or any(found.clock for found in fields):
@@ -247,12 +274,33 @@ def _seconds(field: Field, pattern: str | None, most: int | None = 200) -> np.nd
     if not field.is_numeric:
         return times.seconds_of(list(field.others.values())[:most], pattern)
     numbers = field.numbers[:most].tolist()
-    return times.seconds_of([f"{n:.0f}" for n in numbers] if pattern else numbers, pattern)
+    as_digits = pattern and pattern != times.EXCEL
+    return times.seconds_of([f"{n:.0f}" for n in numbers] if as_digits else numbers, pattern)
+
+
+def _quality_field(census: Census, schema: Schema) -> str | None:
+    """The field that judges a record's only number. A saved model's holds if it starts bad."""
+    if len(schema.fields) != 1:
+        return None
+    names = [schema.quality, *(name for name, found in census.items() if found.tells_quality)]
+    taken = [*schema.ignored, *schema.fields]
+    return next((n for n in names if n and n in census and not is_under(n, taken)), None)
+
+
+def _time_of_day(census: Census, time: str | None, pattern: str | None) -> str | None:
+    """The field with the hour, if the `time` holds only dates."""
+    if not time or (_seconds(census[time], pattern) % times.DAY > 0).any():
+        return None
+    for name, found in census.items():
+        hours = np.array(list(map(times.since_midnight, found.others.values())))
+        if len(hours) > len(found.numbers) and np.isfinite(hours).mean() >= MOST:
+            return name
+    return None
 
 
 def _reads_as_time(field: Field, pattern: str | None, as_text: bool = False) -> bool:
     seconds = _seconds(field, pattern)
-    if as_text and (field.is_numeric or not len(seconds)):
+    if as_text and not field.counts_days and (field.is_numeric or not len(seconds)):
         return False
     return bool(np.count_nonzero(~np.isnan(seconds)) >= MOST * len(seconds))
 
