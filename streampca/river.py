@@ -15,7 +15,7 @@ from streampca.core.packages import named_if_missing
 from streampca.core.rows import Array
 from streampca.core.schedule import Phase
 from streampca.monitor.monitor import Monitor, stream_of
-from streampca.monitor.policy import Policy
+from streampca.monitor.policy import Learn, Limits, Policy
 from streampca.monitor.reference import Reference
 from streampca.monitor.times import seconds_of
 from streampca.monitor.tracker import Tracker
@@ -165,15 +165,15 @@ class PCAAnomalyDetector(base.AnomalyDetector):
     def __init__(
         self,
         n_components: int | float | None = 0.95,
-        method: str = "auto",
+        method: Method = "auto",
         refresh_every: int | None = None,
         warmup: int | None = None,
         half_life: float | None = None,
         window: int | None = None,
         features: tuple[Hashable, ...] | None = None,
         false_alarm_rate: float = Policy.false_alarm_rate,
-        limits: str = Policy.limits,
-        learn: str = Policy.learn,
+        limits: Limits = Policy.limits,
+        learn: Learn = Policy.learn,
         smoothing: float | None = Policy.smoothing,
         accept_after: int = Policy.accept_after,
         accept_minutes: float = Policy.accept_minutes,

@@ -66,6 +66,10 @@ class Clock(NamedTuple):
         known = self.rows >= STAMPS_TO_KNOW_CADENCE
         return TOO_LONG * self.pauses.longest if known else math.inf
 
+    def excusing(self, seconds: float) -> "Clock":
+        """The clock for which a pause of this length is usual."""
+        return self._replace(pauses=Pauses(max(seconds, self.pauses.longest)))
+
     def read(self, times: Array) -> tuple["Clock", Array]:
         """The clock after some rows, and their times as far as they are believed.
 

@@ -13,7 +13,7 @@ from streampca.core.rows import Array, Rows
 from streampca.core.storage import PathLike
 from streampca.monitor.episodes import Episode, Stamps
 from streampca.monitor.limits import RECENT_BLOCKS, Limit, quantile, rate_of
-from streampca.monitor.policy import SETS_THE_LIMIT, Policy
+from streampca.monitor.policy import SETS_THE_LIMIT, Learn, Limits, Policy
 from streampca.monitor.results import NamedScores, described, named
 from streampca.monitor.stream import LocalStream
 from streampca.monitor.times import seconds_of
@@ -45,8 +45,8 @@ class Monitor:
         pca: StreamingPCA | None = None,
         *,
         false_alarm_rate: float = Policy.false_alarm_rate,
-        limits: str = Policy.limits,
-        learn: str = Policy.learn,
+        limits: Limits = Policy.limits,
+        learn: Learn = Policy.learn,
         smoothing: float | None = Policy.smoothing,
         accept_after: int = Policy.accept_after,
         accept_minutes: float = Policy.accept_minutes,

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
 
 from streampca.core.errors import SettingError
 from streampca.core.locks import cached_property
@@ -12,7 +12,9 @@ if TYPE_CHECKING:  # --help imports this module, and must not wait for numpy
     from streampca.core.learner import Learner
     from streampca.core.storage import State
 
-CHOICES = {"limits": ("calibrated", "theory"), "learn": ("normal", "all", "none")}
+Limits: TypeAlias = Literal["calibrated", "theory"]
+Learn: TypeAlias = Literal["normal", "all", "none"]
+CHOICES = {"limits": get_args(Limits), "learn": get_args(Learn)}
 SETS_THE_LIMIT = ("false_alarm_rate", "limits", "smoothing")
 MIN_ACCEPT_ROWS = 10
 MAX_HELD_BYTES = 2**31
@@ -23,8 +25,8 @@ class Policy:
     """Checked options. `Monitor` documents each."""
 
     false_alarm_rate: float = 0.01
-    limits: str = "calibrated"
-    learn: str = "normal"
+    limits: Limits = "calibrated"
+    learn: Learn = "normal"
     smoothing: float | None = None
     accept_after: int = 300
     accept_minutes: float = 30.0

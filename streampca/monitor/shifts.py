@@ -7,7 +7,8 @@ import numpy as np
 from streampca.core.columns import ColumnChange
 from streampca.core.rows import Array, take
 from streampca.core.storage import State
-from streampca.monitor.judging import Trail, judge
+from streampca.monitor.episodes import KEPT, Episode
+from streampca.monitor.judging import Judged, Trail, judge
 from streampca.monitor.policy import Policy
 from streampca.monitor.reference import Reference
 
@@ -125,3 +126,65 @@ class Probation:
         probation._former = state.former
         probation.trail = Trail.restore(state.trail, state.level)
         return probation
+
+
+class Shifts:
+    """Holds the rows that may be accepted, and the probation of the shift that last was."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy
+        self.held: Shift | None = None  # the latest rows of the run of alarms
+        self.probation: Probation | None = None
+        self.forgotten: list[int] = []  # the starts of accepted episodes whose rows went back
+
+    def hold(self, judged: Judged, weights: Array | None, run: Episode | None, seen: int) -> None:
+        """Takes the rows after the first `seen`, and keeps those that lie in the run of alarms."""
+        if not run:
+            self.held = None
+            return
+        length = min(seen + len(judged.rows) - run.start, judged.reference.held_rows)
+        withheld = np.zeros(len(judged.rows), bool) if weights is None else weights == 0
+        self.held = Shift.of(judged.rows, judged.times, withheld).after(self.held, length)
+
+    def begin_probation(self, starts: list[int], seen: int) -> None:
+        """Takes the starts of the episodes that have just been accepted."""
+        if self.probation and self.probation.is_young(seen):
+            starts = [*self.probation.starts, *starts][-KEPT:]
+        self.probation = Probation(self._policy, seen, starts)
+
+    def within_trial(self, rows: int, seen: int) -> int:
+        """How many of the next `rows` come before a trial of the former baseline ends."""
+        return min(rows, self.probation.ends_at - seen) if self.probation else rows
+
+    def try_former(self, judged: Judged, seen: int) -> None:
+        if self.probation and not self.probation.concerns(judged.reference, seen):
+            self.probation = None
+        if self.probation and judged.reference.former:
+            self.probation.add(judged.reference.former, judged.rows, judged.times, seen)
+
+    def has_gone_back(self, seen: int) -> bool:
+        """Whether the rows have just been found to fit the baseline from before their shift."""
+        if not (self.probation and self.probation.has_gone_back(seen)):
+            return False
+        self.forgotten = [*self.forgotten, *self.probation.starts][-KEPT:]
+        self.probation = None
+        return True
+
+    def change_columns(self, change: ColumnChange) -> None:
+        self.held = self.held and self.held.with_columns(change)
+        if self.probation:
+            self.probation.trail = Trail()
+
+    def state(self) -> State:
+        return {
+            "run_rows": self.held and self.held.rows,
+            "run_labels": self.held and self.held.labels,
+            "forgotten": self.forgotten,
+            "probation": self.probation and self.probation.state(),
+        }
+
+    def restore(self, state: "stored.Tracker") -> None:
+        self.held = Shift.restore(state.run_rows, state.run_labels)
+        self.forgotten = list(state.forgotten)
+        if state.probation:
+            self.probation = Probation.restore(state.probation, self._policy)

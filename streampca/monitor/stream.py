@@ -61,7 +61,7 @@ class Stream(Generic[AnyTrainer]):
         shift = tracker.lasting_shift()
         if shift is not None and trainer.accept(shift):
             tracker.accept()
-        elif tracker.has_gone_back():
+        elif tracker.shifts.has_gone_back(tracker.seen):
             trainer.revert()
         return result
 

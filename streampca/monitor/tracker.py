@@ -12,9 +12,8 @@ import numpy as np
 from streampca.core.columns import ColumnChange
 from streampca.core.rows import Array, of_weight, take
 from streampca.core.storage import State
-from streampca.monitor.clock import Pauses
 from streampca.monitor.constants import Moves
-from streampca.monitor.episodes import KEPT, Episode, Episodes, Stamps
+from streampca.monitor.episodes import Episode, Episodes, Stamps
 from streampca.monitor.evidence import Evidence, Weighed
 from streampca.monitor.judging import MOST_PULL, Judged, Trail, judge, lingering
 from streampca.monitor.limits import Block
@@ -24,7 +23,8 @@ from streampca.monitor.resolution import Resolution
 from streampca.monitor.scores import Scores, Tally
 from streampca.monitor.sensors import MOST_SENSORS, Sensors
 from streampca.monitor.series import SeriesRows
-from streampca.monitor.shifts import Probation, Shift
+from streampca.monitor.shifts import Shift, Shifts
+from streampca.monitor.silence import Silence
 
 if TYPE_CHECKING:
     from streampca.monitor import stored
@@ -57,11 +57,9 @@ class Tracker:
         self._block = Block(policy)
         self._moves = Moves(0)
         self.sensors: Sensors | None = None
-        self.held: Shift | None = None  # the latest rows of the run of alarms
+        self.shifts = Shifts(policy)
+        self._silence = Silence(self.episodes)
         self._shadow_ends = 0  # the first row that may be learned again
-        self.probation: Probation | None = None
-        self.forgotten: list[int] = []  # the starts of accepted episodes whose rows went back
-        self._silence: Episode | None = None
 
     # Scoring, which changes nothing
 
@@ -108,14 +106,13 @@ class Tracker:
         times = stamps.times
         judged = judge(reference, rows, times, self._trail)
         stamps = Stamps(judged.times, stamps.positions, stamps.unit)
-        self._end_silence(stamps)
+        self._silence.end(self.seen, stamps.time(0))
         weighed = self.evidence.weigh(judged, stamps, self.seen, self._reach(judged, most_learned))
         if weighed.stop < len(rows):
             judged = judge(
                 reference, rows[: weighed.stop], take(times, slice(weighed.stop)), self._trail
             )
-        if self.probation:
-            self._try_former(self.probation, judged)
+        self.shifts.try_former(judged, self.seen)
         update = self._update(judged, weighed)
         self._trail = judged.trail
         result = judged.scores(self.settle(weighed.stop))
@@ -141,9 +138,7 @@ class Tracker:
         self.evidence.forget_onset()
         self._block.forget_views()
         self._trail = self._trail._replace(recent=None)
-        self.held = self.held and self.held.with_columns(change)
-        if self.probation:
-            self.probation.trail = Trail()
+        self.shifts.change_columns(change)
         if self.sensors:
             self.sensors.change_columns(change)
 
@@ -154,16 +149,14 @@ class Tracker:
             self.sensors.prime(rows)
 
     def _reach(self, judged: Judged, most_learned: int) -> int:
+        """The most rows that a step may take."""
         count = len(judged.rows)
         # The alarms that go on from a withheld row are withheld too, and bring no refresh nearer.
         unbroken = self._shadow_ends == self.seen + SHADOW_ROWS
         if count > most_learned and unbroken and self.withholding:
-            most_learned += int(
-                np.argmin(np.append(judged.anomaly > judged.reference.doubt, False))
-            )
-        if self.probation:
-            count = min(count, self.probation.ends_at - self.seen)
-        return min(count, most_learned)
+            alarmed = judged.anomaly > judged.reference.doubt
+            most_learned += int(np.argmin(np.append(alarmed, False)))
+        return self.shifts.within_trial(min(count, most_learned), self.seen)
 
     def _update(self, judged: Judged, weighed: Weighed) -> Update:
         reference = judged.reference
@@ -174,7 +167,7 @@ class Tracker:
         weights = None
         if self.policy.learn == "normal":
             weights = self._weights(judged, weighed.withheld, doubted)
-            self._hold(judged, weights)
+            self.shifts.hold(judged, weights, self.evidence.run, self.seen)
         resolution = self.sensors.add(judged, self.seen, weights) if self.sensors else None
         if self.policy.learn == "none":
             return Update(rows[:0], None, quantiles)
@@ -211,8 +204,7 @@ class Tracker:
     @property
     def rows_until_acceptance(self) -> int:
         """How many more rows must come before a shift could be accepted or forgotten."""
-        rows = self.evidence.rows_until_check(self.seen)
-        return min(rows, self.probation.ends_at - self.seen) if self.probation else rows
+        return self.shifts.within_trial(self.evidence.rows_until_check(self.seen), self.seen)
 
     def take_events(self) -> list[tuple[str, Episode]]:
         """Each change since the last call, in order, with a copy of the episode as it then was.
@@ -234,7 +226,8 @@ class Tracker:
     @property
     def patience(self) -> float:
         """The seconds without a row after which `wait` opens an episode; infinite if it won't."""
-        return self._trail.clock.patience if self.names and not self._silence else math.inf
+        waiting = self.names and not self._silence.episode
+        return self._trail.clock.patience if waiting else math.inf
 
     def wait(self, seconds: float) -> None:
         """Takes how long there has now been no row, by the time of the stream around this one."""
@@ -242,89 +235,52 @@ class Tracker:
         if since is None or seconds < self.patience:
             return
         self.end()
-        row = self.seen - 1
-        self._silence = Episode(row, row, since, since + seconds, kind="silent")
-        self.episodes.open(self._silence, row)
+        self._silence.begin(self.seen - 1, since, seconds)
         self.settle()
 
     def end(self) -> None:
         """Closes the open episodes, as no more rows are coming."""
-        self._end_silence(Stamps())
+        self._silence.end(self.seen)
         self.evidence.end(self.seen)
-        self.held = None
+        self.shifts.held = None
         if self.sensors:
             self.sensors.end(self.seen)
         self.settle()
 
     def excuse_silence(self, episode: Episode) -> None:
         """Makes a silence of this length usual."""
-        clock = self._trail.clock
         seconds = (episode.last_time or 0) - (episode.start_time or 0)
-        self._trail = self._trail._replace(
-            clock=clock._replace(pauses=Pauses(max(seconds, clock.pauses.longest)))
-        )
-        if episode is self._silence:
-            self.episodes.close(episode, self.seen, accepted=True)
-            self._silence = None
-
-    def _end_silence(self, stamps: Stamps) -> None:
-        if self._silence:
-            self._silence.last_time = stamps.time(0) or self._silence.last_time
-            self.episodes.close(self._silence, self.seen)
-            self._silence = None
+        self._trail = self._trail._replace(clock=self._trail.clock.excusing(seconds))
+        if episode is self._silence.episode:
+            self._silence.end(self.seen, accepted=True)
 
     # Shifts
 
-    def _hold(self, judged: Judged, weights: Array | None) -> None:
-        run = self.evidence.run
-        if not run:
-            self.held = None
-            return
-        length = min(self.seen + len(judged.rows) - run.start, judged.reference.held_rows)
-        withheld = np.zeros(len(judged.rows), bool) if weights is None else weights == 0
-        self.held = Shift.of(judged.rows, judged.times, withheld).after(self.held, length)
-
     def lasting_shift(self) -> Shift | None:
         """The latest rows of the episode, if it has just lasted long enough to be accepted."""
-        if self.held and self.evidence.is_lasting_shift(self.seen, self._trail.clock.now):
-            return self.held
-        return None
+        held = self.shifts.held
+        lasting = held and self.evidence.is_lasting_shift(self.seen, self._trail.clock.now)
+        return held if lasting else None
 
     def accept(self, provisionally: bool = True) -> None:
         """Ends the episode whose shift the trainer has taken."""
-        starts = [self.evidence.run.start] if self.evidence.run else []
-        if self.probation and self.probation.is_young(self.seen):
-            starts = [*self.probation.starts, *starts][-KEPT:]
+        if provisionally:
+            self.shifts.begin_probation(
+                [self.evidence.run.start] if self.evidence.run else [], self.seen
+            )
         self.evidence.end(self.seen - 1, accepted=True)
         if self.sensors:
             self.sensors.drift.end(self.seen - 1, accepted=True)
         self.settle()
         self.tally.baselines += 1
         self._trail = self._trail._replace(level=None)
-        self.held = None
+        self.shifts.held = None
         self._shadow_ends = 0
-        if provisionally:
-            self.probation = Probation(self.policy, self.seen, starts)
 
     def reopen(self, episode: Episode) -> None:
         """Goes on with an episode whose acceptance the trainer has undone."""
         self.evidence.reopen(episode, self.seen - 1)
-        self.held = self.probation = None
-
-    def _try_former(self, probation: Probation, judged: Judged) -> None:
-        former = judged.reference.former
-        if not probation.concerns(judged.reference, self.seen):
-            self.probation = None
-        elif former:
-            probation.add(former, judged.rows, judged.times, self.seen)
-
-    def has_gone_back(self) -> bool:
-        """Whether the rows have just been found to fit the baseline from before their shift."""
-        if not (self.probation and self.probation.has_gone_back(self.seen)):
-            return False
-        self.forgotten = [*self.forgotten, *self.probation.starts][-KEPT:]
-        self.probation = None
-        return True
+        self.shifts.held = self.shifts.probation = None
 
     # Saving
 
@@ -334,32 +290,26 @@ class Tracker:
         self._trail = self._trail._replace(level=None)
 
     def state(self) -> State:
-        held = self.held
-        return {
+        return self.shifts.state() | {
             "seen": self.seen,
             "level": self._trail.level,
             "episodes": self.episodes.state(),
             "highest": self._block.state(),
-            "run_rows": held and held.rows,
-            "run_labels": held and held.labels,
-            "forgotten": self.forgotten,
             "shadow_ends": self._shadow_ends,
             "moved": self._moves.counts,
             "jumps": self._moves.jumps,
             "evidence": self.evidence.state(),
             "trail": self._trail.state(),
             "sensors": self.sensors and self.sensors.state(),
-            "probation": self.probation and self.probation.state(),
         }
 
     def restore(self, state: "stored.Tracker", names: tuple[Hashable, ...]) -> None:
         self.seen = state.seen
         self.episodes.restore(state.episodes)
-        self._silence = next((e for e in self.episodes.ongoing if e.kind == "silent"), None)
+        self._silence = Silence(self.episodes)
         self._trail = Trail.restore(state.trail, state.level or None)
-        self.held = Shift.restore(state.run_rows, state.run_labels)
+        self.shifts.restore(state)
         self._shadow_ends = state.shadow_ends
-        self.forgotten = list(state.forgotten)
         self._moves.counts = state.moved
         self._moves.jumps = state.jumps
         if state.highest:
@@ -376,5 +326,3 @@ class Tracker:
             self.sensors = Sensors(len(names), self.episodes)
         if self.sensors and state.sensors:
             self.sensors.restore(state.sensors)
-        if state.probation:
-            self.probation = Probation.restore(state.probation, self.policy)

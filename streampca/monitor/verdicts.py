@@ -27,13 +27,13 @@ def apply(tracker: Tracker, trainer: Trainer, start: int, verdict: str) -> None:
 
 
 def _is_provisional(tracker: Tracker, trainer: Trainer, episode: Episode) -> bool:
-    probation = tracker.probation
+    probation = tracker.shifts.probation
     return bool(probation and trainer.reference().former and episode.start in probation.starts)
 
 
 def _fault(tracker: Tracker, trainer: Trainer, episode: Episode) -> None:
     provisional = _is_provisional(tracker, trainer, episode)
-    if episode.accepted and not provisional and episode.start not in tracker.forgotten:
+    if episode.accepted and not provisional and episode.start not in tracker.shifts.forgotten:
         raise SettingError(
             f"the acceptance of episode {episode.start} cannot be undone, as the baseline from "
             "before it is no longer kept: fit the model again on healthy rows"
@@ -59,10 +59,10 @@ def _normal(tracker: Tracker, trainer: Trainer, episode: Episode) -> None:
     elif episode.alarms:
         trainer.allow(departure(episode, tracker.names, trainer.model.learner.width))
         if episode is tracker.evidence.episode:
-            held = tracker.held
+            held = tracker.shifts.held
             if held and held.withheld.sum() >= MIN_ACCEPT_ROWS:
                 trainer.accept(held, for_good=True)
             tracker.accept(provisionally=False)
         elif _is_provisional(tracker, trainer, episode):
             trainer.confirm()
-            tracker.probation = None
+            tracker.shifts.probation = None

@@ -10,13 +10,17 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from streampca.core.columns import ColumnChange
+from streampca.core.features import Features
+from streampca.core.model import Model
 from streampca.core.rows import Array
 from streampca.core.storage import State
+from streampca.monitor.baseline import Baseline
 from streampca.monitor.clock import SOON, TIMES_TO_BE_USUAL
+from streampca.monitor.policy import Policy
 from streampca.monitor.reference import Reference
 
 if TYPE_CHECKING:
-    from streampca.monitor.trainer import LocalTrainer
+    from streampca.monitor import stored
 
 SAMPLE_ROWS = 8
 MOST_FORGOTTEN = 6
@@ -29,9 +33,9 @@ def sample_of(rows: Array) -> Array:
 
 @dataclass(frozen=True)
 class Former:
-    """A trainer as it was before a shift."""
+    """The baseline as it was before a shift."""
 
-    trainer: "LocalTrainer"
+    baseline: Baseline
     sample: Array  # of the shift's rows
     accepted_at: int  # the count of rows learned when a stage of the shift was last accepted
 
@@ -44,7 +48,7 @@ class Forgotten(NamedTuple):
 
 
 @dataclass
-class Baselines:
+class Provisional:
     """Holds at most one former baseline."""
 
     former: Former | None = None
@@ -54,10 +58,10 @@ class Baselines:
         """Whether a shift was accepted provisionally not long before `now` rows were learned."""
         former = self.former
         return bool(
-            former and now - former.accepted_at <= SOON * former.trainer.policy.accept_after
+            former and now - former.accepted_at <= SOON * former.baseline.policy.accept_after
         )
 
-    def keep(self, before: "LocalTrainer", rows: Array, now: int) -> None:
+    def keep(self, before: Baseline, rows: Array, now: int) -> None:
         """Notes an acceptance. One that soon follows another is a later stage of the same shift."""
         if self.former and self.is_recent(now):
             self.former = replace(self.former, accepted_at=now)
@@ -71,20 +75,20 @@ class Baselines:
         alike = sum(float(np.median(index)) <= reference.limit for index in indices)
         return alike + 1 >= TIMES_TO_BE_USUAL
 
-    def forget(self, now: int, remember: bool) -> "LocalTrainer | None":
-        """Gives up the former trainer, to be made the present one."""
+    def forget(self, now: int, remember: bool) -> Baseline | None:
+        """Gives up the former baseline, to be made the present one."""
         former = self.former
         self.former = None
         if former and remember:
-            length = now - former.trainer.model.n_samples
+            length = now - former.baseline.model.n_samples
             expiry = now + (TIMES_TO_BE_USUAL - 1) * SOON * length
             self.forgotten = [*self.forgotten, Forgotten(former.sample, expiry)][-MOST_FORGOTTEN:]
-        return former.trainer if former else None
+        return former.baseline if former else None
 
-    def change_columns(self, change: ColumnChange) -> None:
-        """Changes the samples. The former trainer is for the caller to change."""
+    def change_columns(self, features: Features, change: ColumnChange) -> None:
         self.forgotten = [Forgotten(change.rows(rows), expiry) for rows, expiry in self.forgotten]
         if self.former:
+            self.former.baseline.change_columns(features, change)
             self.former = replace(self.former, sample=change.rows(self.former.sample))
 
     def state(self) -> State | None:
@@ -95,11 +99,19 @@ class Baselines:
         return {
             "former": former
             and {
-                "model": former.trainer.model.state(),
-                "trainer": former.trainer.state(),
+                "model": former.baseline.model.state(),
+                "trainer": former.baseline.state(),
                 "sample": former.sample,
                 "accepted_at": former.accepted_at,
             },
             "forgotten": np.array(samples) if samples else None,
             "expiries": [shift.expiry for shift in self.forgotten],
         }
+
+    def restore(self, state: "stored.Shifts", policy: Policy) -> None:
+        if state.forgotten is not None:
+            self.forgotten = list(map(Forgotten, state.forgotten, state.expiries))
+        if state.former:
+            baseline = Baseline(Model.restore(state.former.model), policy)
+            baseline.restore(state.former.trainer, None)
+            self.former = Former(baseline, state.former.sample, state.former.accepted_at)
