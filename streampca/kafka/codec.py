@@ -149,9 +149,8 @@ def outputs(topic: str, partitions: int, outputs: Outputs, sink: Limits) -> Mess
     if records is None:  # from a file, or assembled
         names = outputs.keys.tolist() if outputs.keys else [None] * count
         keys = [name.encode() if name else b"" if sink.needs_key else None for name in names]
+        # They are stamped now. With a row's own time, retention would delete old history at once.
         stamps = [0] * count
-        if outputs.assembled_times is not None:
-            stamps = sink.timestamps((1000 * outputs.assembled_times).astype(np.int64).tolist())
         # Rows with no key go to one partition, which keeps their order.
         return Messages(topic, values, keys, [None] * count, stamps, [-bool(key) for key in keys])
     records = without_schema_header(records)

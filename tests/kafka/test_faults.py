@@ -11,6 +11,7 @@ import signal
 import sys
 import threading
 import time
+from itertools import islice
 
 import pytest
 from confluent_kafka import admin
@@ -36,12 +37,12 @@ def faulty(app, faults, *flags, settings=SETTINGS):
 
 
 class Feed(threading.Thread):
-    """Sends records steadily, with a bad one now and then."""
+    """Sends keys and values steadily, with a bad record now and then."""
 
-    def __init__(self, app):
+    def __init__(self, app, messages):
         super().__init__(daemon=True)
         self.app = app
-        self.rows = correlated(2_000_000, 6)
+        self.messages = messages
         self.count = 0
         self.done = threading.Event()
         self.start()
@@ -49,8 +50,8 @@ class Feed(threading.Thread):
     def run(self):
         producer = self.app.broker.producer(**{"topic.metadata.refresh.interval.ms": 1000})
         while not self.done.wait(0.02):
-            for row in self.rows[self.count : self.count + 10]:
-                producer.produce(self.app.source, record(row), f"key{self.count % 101}")
+            for key, value in islice(self.messages, 10):
+                producer.produce(self.app.source, value, key)
                 self.count += 1
             producer.poll(0)
             if self.count % 300 == 0:
@@ -58,10 +59,21 @@ class Feed(threading.Thread):
         self.unsent = producer.flush(120)
 
     def finish(self):
+        """Stops, and says how many were sent."""
         self.done.set()
         self.join()
         assert self.unsent == 0
-        return self.rows[: self.count]
+        return self.count
+
+
+class RowFeed(Feed):
+    def __init__(self, app):
+        self.rows = correlated(2_000_000, 6)
+        super().__init__(app, ((f"key{n % 101}", record(row)) for n, row in enumerate(self.rows)))
+
+    def finish(self):
+        """Stops, and gives the rows that were sent."""
+        return self.rows[: super().finish()]
 
 
 def verify(app, rows, folder, *flags):
@@ -161,7 +173,7 @@ MORE = [("kill",), ("pause",), ("leave_and_join",), *[("at_step", "pause", step)
 def test_three_workers_under_faults(client, kafka_classpath, spawn, tmp_path):
     with Broker(tmp_path / "kafka") as broker:
         app = App(broker, spawn, "--client", client).create(4)
-        feed, group = Feed(app), Group(app, SEED)
+        feed, group = RowFeed(app), Group(app, SEED)
         faults = EVERY_KIND + group.random.choices(
             EVERY_KIND + MORE * 2, k=max(FAULTS - len(EVERY_KIND), 0)
         )
@@ -183,7 +195,7 @@ def test_broker_restarts_under_the_default_settings(client, kafka_classpath, spa
     leader stops at any gap between two, and so does `--save`."""
     with Broker(tmp_path / "kafka") as broker:
         app = App(broker, spawn, "--client", client).create(4)
-        feed, group = Feed(app), Group(app, SEED, settings=())
+        feed, group = RowFeed(app), Group(app, SEED, settings=())
         group.suffer(RESTARTS * max(RESTART_COUNT // 2, 1))
         rows = feed.finish()
         for worker in group.workers:
@@ -251,7 +263,7 @@ def test_a_call_that_never_returns_costs_one_transaction(either, tmp_path):
 
 
 def test_deltas_are_deleted_only_behind_a_checkpoint(app, tmp_path):
-    worker, feed = faulty(app.create(2), "hasty"), Feed(app)
+    worker, feed = faulty(app.create(2), "hasty"), RowFeed(app)
     worker.hear("features")
     deltas = f"{app.name}.deltas"
     until(

@@ -3,6 +3,7 @@
 import json
 import random
 import signal
+import time
 from collections import Counter
 
 import numpy as np
@@ -12,9 +13,10 @@ from numpy.testing import assert_allclose
 
 from streampca import StreamingPCA
 from tests.commands import streampca, until
+from tests.kafka.rig import App, Broker
 from tests.kafka.simulation import Group, Input
+from tests.kafka.test_faults import EVERY_KIND, FAULTS, MORE, SEED, Feed, faulty
 from tests.kafka.test_faults import Group as RealGroup
-from tests.kafka.test_faults import faulty
 from tests.kafka.test_schedules import seeds
 from tests.pipeline.driving import Run, interleaved, readings
 
@@ -80,6 +82,7 @@ def test_keyed_rows_alarm_on_a_topic_as_they_do_in_a_file(subtests):
 def test_a_backlog_in_skewed_partitions_is_read_in_time_order(either, tmp_path):
     """One partition has most of the records, and one has none."""
     records = one_sensor_a_record(12_000 if "confluent-kafka" in either.flags else 1500)
+    started = 1000 * time.time()
     either.create(3)
     for partition, tags in enumerate(["ab", "c"]):
         own = [json.dumps(record) for record in records if record["tag"] in tags]
@@ -87,7 +90,10 @@ def test_a_backlog_in_skewed_partitions_is_read_in_time_order(either, tmp_path):
     said = either.drain(*FLAGS, "--save", tmp_path / "fleet").stderr
     assert f"{len(records):,} emitted, 0 rejected" in said
     assert_is_the_pivot(either.outputs(), records)
-    assert {message.key() for message in either.broker.read(either.sink)} == {b"x", b"y"}
+    messages = either.broker.read(either.sink)
+    assert {message.key() for message in messages} == {b"x", b"y"}
+    # The rows are years old. Stamped so, the sink's retention would delete them within minutes.
+    assert min(message.timestamp()[1] for message in messages) >= started
     for place in (tmp_path / "fleet", either.url(either.name)):
         keys = json.loads(streampca("inspect", place, "--json", *either.flags).stdout)["keys"]
         assert [facts["n_samples"] for facts in keys] == [len(records) // 6] * 2
@@ -114,3 +120,42 @@ def test_rows_and_episodes_come_out_once_through_kills(app):
     events = [json.loads(message.value()) for message in app.broker.read(f"{app.name}.episodes")]
     assert set(Counter((event["episode"], event["event"]) for event in events).values()) == {1}
     assert {"x/600", "y/600"} <= {event["episode"] for event in events}
+
+
+@pytest.mark.timeout(600 + 30 * FAULTS)
+def test_series_keys_and_episodes_under_faults_and_default_settings(
+    kafka_classpath, spawn, tmp_path
+):
+    """Three workers share twelve hosts. The same records from a file must give the same."""
+    hosts = [f"pump{number}" for number in range(12)]
+    records = one_sensor_a_record(1200 + 150 * FAULTS, hosts)
+    for record in records:
+        row = (record["ts"] - records[0]["ts"]) // 60
+        record["value"] += 6 * (record["tag"] == "a" and row >= 600 and row % 200 < 40)
+    flags = "--per-key", "--key", "host", "--series", "tag"
+    with Broker(tmp_path / "kafka") as broker:
+        app = App(broker, spawn).create(4)
+        group = RealGroup(app, SEED, flags)
+        # A new partition would move some keys, and a key that moves starts again.
+        kinds = [fault for fault in EVERY_KIND + MORE * 2 if fault != ("add_a_partition",)]
+        feed = Feed(app, ((record["host"], json.dumps(record)) for record in records))
+        group.suffer(group.random.choices(kinds, k=FAULTS or 3))
+        sent = feed.finish()
+        for worker in group.workers:
+            worker.kill()
+        rest = records[sent:]
+        app.send(list(map(json.dumps, rest)), [record["host"] for record in rest])
+        app.drain(*flags)
+        outputs = app.outputs()
+        events = [json.loads(message.value()) for message in broker.read(f"{app.name}.episodes")]
+    expected = Run(records, key=("host",), series=("tag",))
+    changes = sorted((event["episode"], event["event"]) for event in events)
+    assert changes == sorted((event.id, event.event) for event in expected.events)
+    for host in hosts:
+        own = [output for output in outputs if output["key"] == host]
+        for name in ("time", "alarm"):
+            assert [output[name] for output in own] == expected.column(name, host).tolist()
+        anomalies = [output["anomaly"] for output in own[100:]]
+        assert_allclose(anomalies, expected.column("anomaly", host)[100:], rtol=1e-6)
+        assert (own[620]["episode"], "closed") in changes
+    print(f"{sent:,} records under faults; {len(outputs):,} rows and {len(events):,} events, once")
