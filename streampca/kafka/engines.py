@@ -84,8 +84,7 @@ class Engines:
             partition: Engine(self._new_lane, self.job.settings, self._where(partition))
             for partition in partitions
         }
-        self.stats.trackers = lambda: [t for e in self.engines.values() for t in e.trackers()]
-        self.stats.lanes = lambda: [n for e in self.engines.values() for n in [*e.lanes.values()]]
+        self.stats.lanes = self.lanes
         places = {partition % self._places for partition in partitions}
         for (partition, name), value in stored_values(self._cluster, self._topic, places).items():
             if engine := self.engines.get(partition):
@@ -95,6 +94,10 @@ class Engines:
                 else:
                     engine.keep(name, self._stored_lane(value, self.decoder.selection.schema))
         self.stats.board.take_over(e for engine in self.engines.values() for e in engine.ongoing())
+
+    def lanes(self) -> list[Lane]:
+        """Another thread may ask, so each engine's are copied at once."""
+        return [lane for engine in self.engines.values() for lane in list(engine.lanes.values())]
 
     def _where(self, partition: int) -> str:
         is_whole_topic = self.job.has_one_reader(self.decoder.selection.schema)

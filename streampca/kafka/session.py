@@ -145,7 +145,6 @@ class Session:
         self.committed = {}
         self.engines = None
         self.outbox.clear()
-        self.stats.trackers = list
         self.stats.lanes = list
         self.stats.board.take_over([])
         self.stats.lag = 0

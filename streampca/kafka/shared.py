@@ -182,7 +182,8 @@ class SharedEngines(Engines):
             return 0
         bounds = [max(self._trainer.model.n_samples, FEWEST_ROUND_RECORDS), self._staleness.room]
         if self._staleness.slow:  # so that a shift is accepted at the row at which it would be live
-            bounds += [t.rows_until_acceptance for t in self.stats.trackers() if t.withholding]
+            trackers = (lane.stream.tracker for lane in self.lanes())
+            bounds += [tracker.rows_until_acceptance for tracker in trackers if tracker.withholding]
         return min(bounds)
 
     def step(self, partition: int, records: Records, learn: bool) -> Outputs:

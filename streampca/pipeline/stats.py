@@ -57,10 +57,14 @@ class Stats:
         self.tally = Tally()
         self.trainer: LocalTrainer | None = None  # of the model in use, if there is just one
         self.solve_seconds: Histogram | None = None  # where this process does not solve its monitor
-        self.trackers: Callable[[], list[Tracker]] = list
         self.lanes: Callable[[], list[Lane]] = list
+        # A monitor inside an application has a tracker and no lane, so it replaces this.
+        self.trackers: Callable[[], list[Tracker]] = self._trackers_of_lanes
         self.viewer: Viewer | None = None
         self._logged = time.monotonic(), 0
+
+    def _trackers_of_lanes(self) -> list[Tracker]:
+        return [lane.stream.tracker for lane in self.lanes()]
 
     def write(self, outputs: Outputs) -> None:
         emitted, rejected, skipped, holes = outputs.counts
