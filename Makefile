@@ -17,6 +17,8 @@ lint: .venv/.test
 
 bench: .venv/.test
 	$(INSTALL) --group bench
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv/quix
+	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv/quix quixstreams==3.28.1 scikit-learn
 	for name in library inputs commands telemetry streams scale; do $(BIN)/python benchmarks/$$name.py || exit; done
 
 # Pins every dependency. A uv.lock would also record the registry that they came from.

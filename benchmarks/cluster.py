@@ -20,7 +20,10 @@ from confluent_kafka import Producer, admin
 from harness import Usage, correlated, process
 
 HERE = Path(__file__).parent
+# Quix Streams needs an older confluent-kafka, so `make bench` gives it an environment of its own.
+QUIX_PYTHON = HERE.parent / ".venv/quix/bin/python"
 PARTITIONS = 4
+EPOCH = 1_790_000_000
 JSON_SCHEMA_ID = 2**20  # any other id is the Avro schema of that many fields
 
 
@@ -33,6 +36,8 @@ def records(codec: str, width: int) -> list[bytes]:
     rows, names = correlated(20_000, width).round(6), [f"f{column}" for column in range(width)]
     if codec.startswith("float"):
         return [values.tobytes() for values in rows.astype(codec)]
+    if codec == "json-vector":
+        return [orjson.dumps({"vector": values}) for values in rows.tolist()]
     readings = [dict(zip(names, values, strict=True)) for values in rows.tolist()]
     if codec != "avro":
         prefix = b"" if codec == "json" else JSON_SCHEMA_ID.to_bytes(5)
@@ -41,6 +46,21 @@ def records(codec: str, width: int) -> list[bytes]:
     for body, reading in zip(bodies, readings, strict=True):
         fastavro.schemaless_writer(body, schema, reading)
     return [width.to_bytes(5) + body.getvalue() for body in bodies]
+
+
+def readings(hosts: int, width: int) -> Iterator[tuple[bytes, bytes]]:
+    """Keys and values without end: one sensor a record, and a row from each host every 10 s.
+
+    For the last 20 rows of every 500, each host's first sensor is far off.
+    """
+    rows = cycle(correlated(20_011, width).round(4).tolist())
+    for tick in range(sys.maxsize):
+        for host in (f"host{number}" for number in range(hosts)):
+            values = list(next(rows))
+            values[0] += 10 * (tick % 500 >= 480)
+            for sensor, value in enumerate(values):
+                record = {"time": EPOCH + 10 * tick, "host": host, "tag": f"s{sensor}"}
+                yield host.encode(), orjson.dumps(record | {"value": value})
 
 
 class _Registry(BaseHTTPRequestHandler):
@@ -85,7 +105,7 @@ class Broker:
         return ["-m", "streampca", "run", *urls, "-k", "10", *map(str, flags)]
 
     def ours(self, client: str, codec: str, source: str, *flags: str) -> Usage:
-        if codec != "json":
+        if codec not in ("json", "json-vector"):
             raw = codec.startswith("float")
             flags += ("--format", codec) if raw else ("--schema-registry", self.registry)
         return process(
@@ -94,7 +114,8 @@ class Broker:
 
     def peer(self, client: str, codec: str, source: str, count: int) -> Usage:
         places = self.servers, source, self.topic()
-        return process(HERE / "kafka_peer.py", client, codec, *places, count)
+        python = QUIX_PYTHON if client == "quix" else sys.executable
+        return process(HERE / "kafka_peer.py", client, codec, *places, count, python=python)
 
     @contextmanager
     def live(self, source: str, sink: str, *flags: object) -> Iterator[Any]:

@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from statistics import median
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,15 +34,16 @@ def batches(rows: Any, size: int) -> list[Any]:
 
 
 def race(*jobs: Callable[[], object], repeats: int = 3) -> list[float]:
-    """Each job's best time. The jobs take turns, so a slow spell of the machine hits all alike."""
-    best = [float("inf")] * len(jobs)
-    for _ in range(repeats):
-        for index, job in enumerate(jobs):
-            time.sleep(SETTLE)
-            start = time.perf_counter()
-            job()
-            best[index] = min(best[index], time.perf_counter() - start)
-    return best
+    """Each job's median time. The jobs take turns, so a slow spell of the machine hits all."""
+
+    def timed(job: Callable[[], object]) -> float:
+        time.sleep(SETTLE)
+        start = time.perf_counter()
+        job()
+        return time.perf_counter() - start
+
+    rounds = [list(map(timed, jobs)) for _ in range(repeats)]
+    return [median(times) for times in zip(*rounds, strict=True)]
 
 
 def row(*cells: object) -> None:
@@ -76,9 +78,9 @@ class Usage(NamedTuple):
     megabytes: float
 
 
-def process(*arguments: object) -> Usage:
+def process(*arguments: object, python: object = sys.executable) -> Usage:
     """Runs Python with these arguments, and measures the whole process."""
-    command, start, peak = [sys.executable, *map(str, arguments)], time.perf_counter(), 0
+    command, start, peak = [*map(str, (python, *arguments))], time.perf_counter(), 0
     with tempfile.TemporaryFile() as log:
         child = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=log)
         while not (ended := os.wait4(child.pid, os.WNOHANG))[0]:
@@ -90,3 +92,9 @@ def process(*arguments: object) -> Usage:
             log.seek(0)
             sys.exit(f"{command} failed:\n{log.read().decode()}")
     return Usage(time.perf_counter() - start, ended[2].ru_utime + ended[2].ru_stime, peak / 1e6)
+
+
+def in_turn(*jobs: Callable[[], Usage], repeats: int = 3) -> list[Usage]:
+    """Each process's median usage, over runs in which they take turns."""
+    rounds = [[job() for job in jobs] for _ in range(repeats)]
+    return [Usage(*map(median, zip(*runs, strict=True))) for runs in zip(*rounds, strict=True)]

@@ -1,6 +1,6 @@
-"""The loops that one would write by hand, batched and at least once.
+"""The loops that one would write by hand, batched and at least once, and a job on Quix Streams.
 
-`kafka_peer.py confluent-kafka|kafka-python CODEC|copy SERVERS SOURCE SINK COUNT`
+`kafka_peer.py confluent-kafka|kafka-python|quix CODEC|copy SERVERS SOURCE SINK COUNT`
 """
 
 import gc
@@ -18,7 +18,7 @@ BATCH = 2000
 def reader(codec: str, loads: Callable[[bytes], Any]) -> Callable[[bytes], Any]:
     """It knows its one schema and validates nothing, which beats confluent's deserializers."""
     if codec != "avro":
-        return loads if codec == "json" else lambda value: loads(value[5:])
+        return (lambda value: loads(value[5:])) if codec == "json-schema" else loads
     import fastavro
 
     @cache
@@ -42,6 +42,8 @@ def reducer(
     def reduce(values: list[bytes]) -> Any:
         if codec.startswith("float"):
             rows = np.frombuffer(b"".join(values), codec).reshape(len(values), -1)
+        elif codec == "json-vector":
+            rows = np.array([read(value)["vector"] for value in values])
         else:
             pick = itemgetter(*read(values[0]))
             rows = np.array([pick(read(value)) for value in values])
@@ -95,8 +97,42 @@ def with_kafka_python(codec: str, servers: str, source: str, sink: str, count: i
             count -= len(records)
 
 
+def with_quix(codec: str, servers: str, source: str, sink: str, count: int) -> None:
+    """Exactly once. It hands over one record at a time, so only the learning is batched."""
+    import numpy as np
+    from quixstreams import Application
+    from sklearn.decomposition import IncrementalPCA
+
+    app = Application(
+        servers,
+        consumer_group=sink,
+        auto_offset_reset="earliest",
+        processing_guarantee="exactly-once",
+        commit_interval=1.0,
+        loglevel="ERROR",
+    )
+    model, waiting = IncrementalPCA(10), []
+
+    def reduce(record: dict[str, float]) -> dict[str, Any]:
+        row = np.fromiter(record.values(), float, len(record))
+        waiting.append(row)
+        if len(waiting) == BATCH:
+            model.partial_fit(np.array(waiting))
+            waiting.clear()
+        if not hasattr(model, "components_"):
+            return {"scores": None}
+        return {"scores": model.components_.dot(row - model.mean_).tolist()}
+
+    app.dataframe(app.topic(source)).apply(reduce).to_topic(app.topic(sink))
+    app.run(count=count, collect=False)
+
+
 if __name__ == "__main__":
     gc.set_threshold(200_000)
     client, codec, servers, source, sink, count = sys.argv[1:]
-    loop = with_confluent if client == "confluent-kafka" else with_kafka_python
-    loop(codec, servers, source, sink, int(count))
+    loops = {
+        "confluent-kafka": with_confluent,
+        "kafka-python": with_kafka_python,
+        "quix": with_quix,
+    }
+    loops[client](codec, servers, source, sink, int(count))

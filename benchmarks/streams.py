@@ -3,59 +3,55 @@
 import os
 import signal
 import time
-from itertools import cycle
+from itertools import cycle, islice
 
 import numpy as np
-from cluster import PARTITIONS, Broker, records, running
+from cluster import PARTITIONS, Broker, readings, records, running
 from confluent_kafka import Consumer, Producer, TopicPartition
-from harness import Usage, main, row, table
+from harness import Usage, in_turn, main, row, table
 
 JOBS = (
     ("json", 3, 5000),
     ("json", 16, 1_000_000),
     ("json", 64, 800_000),
-    ("json", 150, 300_000),
-    ("json", 384, 200_000),
-    ("float32", 384, 300_000),
-    ("float64", 96, 500_000),
-    ("json-schema", 40, 500_000),
+    ("json-vector", 384, 150_000),
+    ("float32", 384, 150_000),
+    ("json-schema", 40, 400_000),
     ("avro", 40, 200_000),
 )
-PART = 8  # kafka-python is timed on this part of a large job
 
 
 def ratio(mine: Usage, peer: Usage) -> str:
-    return f"{peer.seconds / mine.seconds:.1f}x, {peer.cpu / mine.cpu:.1f}x"
+    return f"{peer.seconds / mine.seconds:.2f}x, {peer.cpu / mine.cpu:.2f}x"
 
 
-def compare(broker: Broker, codec: str, width: int, count: int) -> None:
-    values, k = records(codec, width), ("-k", str(min(width, 10)))
-    few = count // PART if count > 100_000 else count
-    source, short = broker.filled(values, count), broker.filled(values, few)
-    ours = broker.ours("confluent-kafka", codec, source, *k)
-    loop = broker.peer("confluent-kafka", codec, source, count)
-    copy = broker.peer("confluent-kafka", "copy", source, count)
-    slow, idle = (broker.peer("kafka-python", codec, short, n) for n in (few, 1))
-    # Scaled to the whole job, with its start-up counted once.
-    whole = Usage(*(i + count / few * (s - i) for s, i in zip(slow, idle, strict=True)))
-    row(
-        f"{count:,} {codec}, {width}",
-        f"{count / ours.seconds:,.0f}",
-        f"{1e6 * ours.cpu / count:.1f}",
-        ratio(ours, loop),
-        ratio(ours, whole),
-        f"{copy.seconds / ours.seconds:.0%}",
-        ratio(broker.ours("kafka-python", codec, short, *k), slow),
+def compare(broker: Broker, clients: tuple[str, str], codec: str, width: int, count: int) -> None:
+    """`clients` are our client and the peer."""
+    source = broker.filled(records(codec, width), count)
+    ours, peer = in_turn(
+        lambda: broker.ours(clients[0], codec, source, "-k", str(min(width, 10))),
+        lambda: broker.peer(clients[1], codec, source, count),
     )
-    broker.admin.delete_topics([source, short])
+    job = f"{count:,} {codec}, {width}"
+    row(job, f"{count / ours.seconds:,.0f}", f"{1e6 * ours.cpu / count:.1f}", ratio(ours, peer))
+    broker.admin.delete_topics([source])
 
 
 def throughput() -> None:
-    columns = "Records/s", "CPU us", "confluent loop", "kafka-python loop", "Of a bare copy"
-    table("By time, then by CPU", "Records", *columns, "Our kafka-python, over its loop")
+    columns = "Records", "A second", "CPU us", "By time, by CPU"
     with running() as broker:
+        table("Against the confluent-kafka loop", *columns)
         for job in JOBS:
-            compare(broker, *job)
+            compare(broker, ("confluent-kafka", "confluent-kafka"), *job)
+
+
+def other_peers() -> None:
+    columns = "Records", "A second", "CPU us", "By time, by CPU"
+    with running() as broker:
+        table("Against Quix Streams", *columns)
+        compare(broker, ("confluent-kafka", "quix"), "json", 64, 400_000)
+        table("With kafka-python, against its loop", *columns)
+        compare(broker, ("kafka-python", "kafka-python"), "json", 64, 60_000)
 
 
 def latency() -> None:
@@ -107,14 +103,26 @@ def memory() -> None:
         row(*(f"{size:.0f}" for size in (sizes[10], max(sizes), max(stalled), sizes[-3])))
 
 
-def per_key() -> None:
-    table("--per-key, 200 keys, 16 fields", "Records/s", "CPU us", "Peak MB")
+def keys() -> None:
+    table("200 keys of 16 sensors", "Input", "Records a second", "CPU us", "Peak MB")
     with running() as broker:
-        used = broker.ours(
-            "confluent-kafka", "json", broker.filled(records("json", 16), 600_000), "--per-key"
-        )
-        row(f"{600_000 / used.seconds:,.0f}", f"{used.cpu / 0.6:.1f}", f"{used.megabytes:.0f}")
+        wide = broker.filled(records("json", 16), 600_000)
+        long = broker.topic()
+        producer = Producer(broker.config)
+        for index, (host, value) in enumerate(islice(readings(200, 16), 1_600_000)):
+            producer.produce(long, value, host)
+            if index % 20_000 == 0:
+                producer.flush()
+        producer.flush()
+        for name, source, count, *flags in (
+            ("Wide records, --per-key", wide, 600_000, "--per-key"),
+            ("One sensor a record, --per-key", long, 1_600_000, "--per-key", "--series", "tag"),
+            ("The same, --key", long, 1_600_000, "--key", "host", "--series", "tag"),
+        ):
+            used = broker.ours("confluent-kafka", "json", source, *flags)
+            cells = count / used.seconds, 1e6 * used.cpu / count, used.megabytes
+            row(name, *map(format, cells, (",.0f", ".1f", ".0f")))
 
 
 if __name__ == "__main__":
-    main([throughput], once=[latency, memory, per_key])
+    main([throughput, other_peers], once=[latency, memory, keys])
