@@ -3,6 +3,9 @@
 Each alarm adds the logarithm of its anomaly figure, and a little for being an alarm at all. Each
 quiet row takes some away. So one severe row opens an episode, and so does a long faint run. The
 episode closes when the sum has drained.
+
+An open episode must not hide a second fault. So what remains of its alarms without the features
+that it blames is weighed in the same way, and can open a further episode inside it.
 """
 
 import logging
@@ -12,11 +15,12 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from streampca.core.storage import State
-from streampca.monitor.blame import Suspect
 from streampca.monitor.episodes import Episode, Episodes, Stamps
 from streampca.monitor.judging import Judged
 from streampca.monitor.limits import TRUSTED_ROWS
+from streampca.monitor.onset import ONSET_ALARMS, Onset
 from streampca.monitor.policy import Policy
+from streampca.monitor.remainder import Alarm, Remainder
 
 if TYPE_CHECKING:
     from streampca.monitor import stored
@@ -31,7 +35,6 @@ FULL = 1.5
 FLAPPING = 4
 # These first alarms are learned even in an episode, so that a spike which recurs becomes usual.
 LEARNED_ALARMS = 4
-ONSET_ALARMS = 8
 # Alarms this few rows apart are one run.
 TOGETHER = 3
 # An episode is a shift, and can be accepted, only where this share of its rows alarm.
@@ -39,6 +42,8 @@ DENSE = 1 / 8
 # Among an episode's scattered alarms, one under this is a healthy row's, and is treated as such.
 CHANCE = 2.0
 ALARMS_TO_HINT = 20
+# No more episodes than this lie inside another.
+MOST_FURTHER = 4
 
 
 class Weighed(NamedTuple):
@@ -52,23 +57,36 @@ class Weighed(NamedTuple):
 class Evidence:
     """One stream's latest run of alarms, which is an episode once it `is_open`."""
 
-    def __init__(self, policy: Policy, episodes: Episodes) -> None:
+    def __init__(self, policy: Policy, episodes: Episodes, depth: int = 0) -> None:
         self.run: Episode | None = None
         self.is_open = False
         self._policy = policy
         self._episodes = episodes
+        self._depth = depth  # how many episodes this one lies inside
+        self._further: Evidence | None = None
+        self._further_alarms = 0  # of the further episodes that outweighed this one, and are over
+        self._remainder = Remainder(())
         self._sum = 0.0
         self._row = 0  # of the latest alarm that counted
         self._anomaly = 0.0  # of the same
         self._patience = policy.patience
         self._previous: int | None = None  # the last alarm of the episode before
         self._first_times: list[float] = []
-        self._suspects: list[Suspect] = []
+        self._onset = Onset()
         self._alarms_when_checked = 0
 
     @property
     def episode(self) -> Episode | None:
         return self.run if self.is_open else None
+
+    @property
+    def nested(self) -> list["Evidence"]:
+        """This one if its episode is open, and those of the episodes that are open inside it."""
+        return [self, *(self._further.nested if self._further else [])] if self.is_open else []
+
+    @property
+    def episodes(self) -> list[Episode]:
+        return [evidence.run for evidence in self.nested if evidence.run]
 
     @property
     def has_withheld(self) -> bool:
@@ -96,8 +114,8 @@ class Evidence:
         for index in (judged.anomaly > doubt).nonzero()[0].tolist():
             if index >= stop:
                 break
-            self._advance(seen + index)
-            if self._add(judged, stamps, seen + index, index) and (run := self.episode):
+            counts = self._take(Alarm(judged, stamps, index, doubt), seen + index)
+            if counts and (run := self.episode):
                 stop = min(stop, index + self.rows_until_check(seen + index))
                 sparse = run.alarms < DENSE * (seen + index - run.start)
                 if sparse and judged.anomaly[index] < CHANCE:
@@ -106,62 +124,89 @@ class Evidence:
                 if young or run.alarms > LEARNED_ALARMS:
                     withheld.append(index)
         self._advance(seen + stop)
+        for evidence in self.nested:
+            evidence._remainder.end_step()
         return Weighed(stop, within, withheld)
+
+    def _take(self, alarm: Alarm, row: int) -> bool:
+        """Counts an alarm as `_add` does, and looks in it for a further fault."""
+        self._advance(row)
+        # A further episode needs alarms that agree, or a fault that wanders would open many.
+        if self._depth and not self.is_open and not self._onset.agrees(alarm):
+            self.end(row)
+            return False
+        counts = self._add(alarm, row)
+        if (run := self.episode) and self._depth < MOST_FURTHER:
+            if self._remainder.columns != run.columns:
+                self._remainder = Remainder(run.columns)
+            if remains := self._remainder.of(alarm):
+                self._further = self._further or self._inner()
+                self._further._take(remains, row)
+        return counts
+
+    def _inner(self) -> "Evidence":
+        return Evidence(self._policy, self._episodes, self._depth + 1)
 
     def _advance(self, row: int) -> None:
         """Notes that the rows before `row` have all been seen."""
         if self.run:
             drained = self._row + math.ceil(self._sum / FULL * self._patience)
+            if self._further:
+                inner = self._further.run if self._is_outweighed else None
+                self._further._advance(min(row, drained))
+                if inner and inner.end:  # its alarms were no lasting shift
+                    self._further_alarms += inner.alarms
+                    self._alarms_when_checked = self.run.alarms
             if drained < row:
                 self.end(drained)
 
-    def _add(self, judged: Judged, stamps: Stamps, row: int, index: int) -> bool:
+    def _add(self, alarm: Alarm, row: int) -> bool:
         """Counts one alarm, and says whether it is part of the run or only chance after it."""
-        anomaly = float(judged.anomaly[index])
-        time = stamps.time(index)
+        anomaly = alarm.anomaly
+        time = alarm.stamps.time(alarm.place)
         run = self.run
         if run:
             self._sum -= (row - self._row - 1) * FULL / self._patience
         else:
-            run = self.run = Episode(row, row, time, time, place=stamps.place(index))
-        self._sum += self._gain(judged, index, row - self._row)
+            run = self.run = Episode(row, row, time, time, place=alarm.stamps.place(alarm.place))
+        self._sum += self._gain(alarm, row - self._row)
         self._anomaly = anomaly
         self._row = row
         if self.is_open and self._sum < FULL and 3 * (row - run.last) > self._policy.patience:
             return False
+        if self.is_open and row - run.last > TOGETHER:  # a later alarm may be another fault's
+            self._onset = Onset()
         run.last = row
         run.last_time = time
         run.peak = max(run.peak, anomaly)
         run.alarms += 1
         if time is not None and len(self._first_times) < 3:
             self._first_times.append(time)
-        self._blame(run, judged, index)
+        self._blame(run, alarm)
         if self.is_open:
             self._sum = min(self._sum, FULL)
         if run.alarms == ALARMS_TO_HINT and row - run.start >= 4 * ALARMS_TO_HINT:
             self._hint(run)
         return True
 
-    def _gain(self, judged: Judged, index: int, apart: int) -> float:
+    def _gain(self, alarm: Alarm, apart: int) -> float:
         """The evidence in an alarm that comes this many rows after the last."""
-        anomaly = float(judged.anomaly[index])
-        if apart == 1 and anomaly < self._anomaly and judged.is_jump(index):
+        judged = alarm.judged
+        if apart == 1 and alarm.anomaly < self._anomaly and judged.is_jump(alarm.place):
             return 0.0  # the change view sees one step again in the next rows, ever more faintly
         # In a series, one alarm makes the next likely.
         expected = apart <= TOGETHER and len(judged.seen) > 1
-        return math.log(anomaly / judged.reference.doubt) + (0.0 if expected else CREDIT)
+        return math.log(alarm.anomaly / alarm.bar) + (0.0 if expected else CREDIT)
 
-    def _blame(self, run: Episode, judged: Judged, index: int) -> None:
-        """Opens the episode when it is time. Its blame is revised as its first alarms come."""
-        if not self.is_open:
-            self._suspects = [*self._suspects[1 - ONSET_ALARMS :], judged.suspect(index)]
-            if self._sum >= OPENS_AT:
-                run.blame(judged.reference.readings(self._suspects))
-                self._open(run)
-        elif 0 < len(self._suspects) < ONSET_ALARMS:
-            self._suspects.append(judged.suspect(index))
-            if len(self._suspects) in (3, ONSET_ALARMS):
-                run.blame(judged.reference.readings(self._suspects))
+    def _blame(self, run: Episode, alarm: Alarm) -> None:
+        """Opens the episode when it is time. Its first run of alarms revises the blame."""
+        if self.is_open:
+            self._onset.revise(run, alarm)
+            return
+        self._onset.add(alarm)
+        if self._sum >= OPENS_AT and (not self._depth or run.alarms >= ONSET_ALARMS):
+            self._onset.blame(run, alarm)
+            self._open(run)
 
     def _open(self, run: Episode) -> None:
         self.is_open = True
@@ -186,17 +231,40 @@ class Evidence:
             return False
         alarms = run.alarms - self._alarms_when_checked
         self._alarms_when_checked = run.alarms
-        if run.verdict == "fault" or alarms < DENSE * policy.accept_after:
+        if alarms < DENSE * policy.accept_after:
             return False
         if 3 * (seen - run.last) > policy.patience + 3:  # it may be over
             return False
+        if any(episode.verdict == "fault" for episode in self.episodes):
+            return False
+        return self._has_lasted(seen, now)
+
+    @property
+    def _is_outweighed(self) -> bool:
+        """Whether a further episode is open, and this one's own alarms are scattered."""
+        inner = self._further and self._further.episode
+        if not (self.run and inner):
+            return False
+        own = self.run.alarms - self._further_alarms - inner.alarms
+        return own < DENSE * (inner.start - self.run.start)
+
+    def _has_lasted(self, seen: int, now: float | None) -> bool:
+        policy = self._policy
+        run = self.run
+        if not run or seen - run.start < policy.accept_after:
+            return False
+        if self._further and self._is_outweighed:
+            return self._further._has_lasted(seen, now)
         if now is None or not self._first_times:
             return True
         # Medians, so that one wild stamp at either end does not count.
         return now - float(np.median(self._first_times)) >= 60 * policy.accept_minutes
 
     def end(self, row: int, accepted: bool = False) -> None:
-        """Ends the run, and closes its episode if it has one."""
+        """Ends the run, and closes its episode and those inside it."""
+        self.end_further(row, accepted)
+        self._further_alarms = 0
+        self._remainder = Remainder(())
         if episode := self.episode:
             self._episodes.close(episode, row, accepted)
             self._previous = None if accepted else episode.last
@@ -205,8 +273,14 @@ class Evidence:
         self._sum = 0.0
         self._patience = self._policy.patience
         self._first_times = []
-        self._suspects = []
+        self._onset = Onset()
         self._alarms_when_checked = 0
+
+    def end_further(self, row: int, accepted: bool = False) -> None:
+        """Closes the episodes inside this one. A fault that is still there will open another."""
+        if self._further:
+            self._further.end(row, accepted)
+            self._further = None
 
     def reopen(self, episode: Episode, row: int) -> None:
         """Goes on with an episode that had been accepted."""
@@ -219,11 +293,12 @@ class Evidence:
 
     def forget_onset(self) -> None:
         """For when the columns have changed."""
-        self._suspects = []
+        self._onset = Onset()
+        if self._further:
+            self._further.forget_onset()
 
     def state(self) -> State:
-        suspects = self._suspects if len(self._suspects) < ONSET_ALARMS or not self.is_open else []
-        return {
+        return self._onset.state(self.is_open) | {
             "brief": self.run.state() if self.run and not self.is_open else None,
             "start": self.run.start if self.run and self.is_open else None,
             "sum": self._sum,
@@ -233,8 +308,10 @@ class Evidence:
             "previous": self._previous,
             "first_times": self._first_times,
             "alarms_when_checked": self._alarms_when_checked,
-            "suspects": [suspect[:2] for suspect in suspects],
-            "onset": np.array([suspect[2:] for suspect in suspects]) if suspects else None,
+            "further_alarms": self._further_alarms,
+            "left_out": self._remainder.columns,
+            "ratios": self._remainder.ratios,
+            "further": self._further and self._further.state(),
         }
 
     def restore(self, state: "stored.Evidence") -> None:
@@ -247,9 +324,12 @@ class Evidence:
         self._previous = state.previous
         self._first_times = state.first_times
         self._alarms_when_checked = state.alarms_when_checked
-        if state.onset is not None:
-            pairs = zip(state.suspects, state.onset, strict=True)
-            self._suspects = [Suspect(*labels, *rows) for labels, rows in pairs]
+        self._onset.restore(state)
+        self._remainder = Remainder(state.left_out, state.ratios)
+        self._further_alarms = state.further_alarms
+        if state.further:
+            self._further = self._inner()
+            self._further.restore(state.further)
 
     def resume(self, state: "stored.Episodes") -> None:
         """Takes up a run of alarms from format version 1, which had no evidence."""

@@ -160,6 +160,11 @@ class Evidence(Stored):
     alarms_when_checked: Count
     suspects: list[tuple[Literal[0, 1, 2], Amount]]
     onset: Annotated[Array | None, Shape(None, "two", "d", holes=True)]
+    worst: Count | None = None
+    further_alarms: Count = 0
+    left_out: tuple[Count, ...] = ()
+    ratios: tuple[float, float] | None = None
+    further: "Evidence | None" = None
 
 
 class Clock(Stored):

@@ -265,9 +265,7 @@ class Tracker:
     def accept(self, provisionally: bool = True) -> None:
         """Ends the episode whose shift the trainer has taken."""
         if provisionally:
-            self.shifts.begin_probation(
-                [self.evidence.run.start] if self.evidence.run else [], self.seen
-            )
+            self.shifts.begin_probation([e.start for e in self.evidence.episodes], self.seen)
         self.evidence.end(self.seen - 1, accepted=True)
         if self.sensors:
             self.sensors.drift.end(self.seen - 1, accepted=True)

@@ -58,11 +58,22 @@ def _normal(tracker: Tracker, trainer: Trainer, episode: Episode) -> None:
         sensors.drift.end(tracker.seen, accepted=True)
     elif episode.alarms:
         trainer.allow(departure(episode, tracker.names, trainer.model.learner.width))
-        if episode is tracker.evidence.episode:
-            held = tracker.shifts.held
-            if held and held.withheld.sum() >= MIN_ACCEPT_ROWS:
-                trainer.accept(held, for_good=True)
-            tracker.accept(provisionally=False)
+        if episode.end is None:
+            _accept_now(tracker, trainer, episode)
         elif _is_provisional(tracker, trainer, episode):
             trainer.confirm()
             tracker.shifts.probation = None
+
+
+def _accept_now(tracker: Tracker, trainer: Trainer, episode: Episode) -> None:
+    """Ends an open episode. Its rows are learned only if they hold no other episode's fault."""
+    nested = tracker.evidence.nested
+    evidence = next(evidence for evidence in nested if evidence.run is episode)
+    evidence.end_further(tracker.seen - 1)
+    if evidence is not tracker.evidence:
+        evidence.end(tracker.seen - 1, accepted=True)
+        return
+    held = tracker.shifts.held
+    if len(nested) == 1 and held and held.withheld.sum() >= MIN_ACCEPT_ROWS:
+        trainer.accept(held, for_good=True)
+    tracker.accept(provisionally=False)
