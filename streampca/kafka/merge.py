@@ -14,6 +14,7 @@ from streampca.kafka.client import ROUND_RECORDS, Cluster
 from streampca.kafka.codec import RecordDecoder
 from streampca.kafka.state import Offsets
 from streampca.pipeline.batch import Records
+from streampca.pipeline.columnar import carried_on
 
 # A partition is paused while this many of its records wait for the others, or this many bytes.
 MOST_WAITING = 20_000
@@ -32,11 +33,16 @@ class _Queue:
     reached: float = -math.inf
 
     def extend(self, records: Records, times: Array) -> None:
-        known = times[~np.isnan(times)]
-        if len(known):
-            self.reached = float(np.median(known[-WITNESSES:]))
+        """A record with no time, as a skipped or rejected one is, takes that of the one before.
+
+        If it were sorted first, it would pull the partition's other records ahead of their time.
+        """
+        known = ~np.isnan(times)
+        filled = carried_on(times[:, None], known[:, None], np.array([self.reached]))[1:, 0]
+        if known.any():
+            self.reached = float(np.median(times[known][-WITNESSES:]))
         self.records = Records.joined([self.records, records])
-        self.times = np.sort(np.concatenate([self.times, np.nan_to_num(times, nan=-math.inf)]))
+        self.times = np.sort(np.concatenate([self.times, filled]))
         self.position = records.offsets[-1] + 1
 
     def take(self, until: float) -> tuple[Records, Array]:

@@ -114,3 +114,21 @@ def test_rows_and_episodes_come_out_once_through_kills(app):
     events = [json.loads(message.value()) for message in app.broker.read(f"{app.name}.episodes")]
     assert set(Counter((event["episode"], event["event"]) for event in events).values()) == {1}
     assert {"x/600", "y/600"} <= {event["episode"] for event in events}
+
+
+def test_records_with_no_time_pull_no_partition_ahead(app):
+    """Telegraf sends a metric of text alone in every interval, and it is skipped."""
+    app.create(2)
+    for partition, hosts in enumerate(["wxy", "z"]):
+        lines = []
+        for row in interleaved(*(readings(3000, n, host=host) for n, host in enumerate(hosts))):
+            metrics = [
+                f"cpu,host={row['host']} a={row['a']}",
+                f"mem,host={row['host']} b={row['b']}",
+            ]
+            metrics += [f'system,host={row["host"]} uptime_format="1 day"'] * 2
+            lines += [f"{metric} {row['ts']}000000000" for metric in metrics]
+        app.send(lines, partition=partition)
+    assert "24,000 emitted, 0 rejected, 24,000 skipped" in app.drain().stderr
+    events = [json.loads(message.value()) for message in app.broker.read(f"{app.name}.episodes")]
+    assert [event for event in events if event["kind"] == "silent"] == []
