@@ -21,7 +21,7 @@ TEXTS = {
     "start": "features",
     "join": "features that join",
     "retire": "features that are retired",
-    "counter": "counters, which only rise and are learned as rates",
+    "counter": "counters, which are learned as rates",
     "gauge": "gauges, which also fall and are learned as they are",
 }
 

@@ -2,12 +2,15 @@
 
 A column is a counter once it has risen twenty times in a row, and a gauge for good once it has
 fallen three times without such a run between. So a reset does not unmake a counter, and a gauge
-that climbs during a fault stays a gauge.
+that climbs during a fault stays a gauge. The totals that a shape is known to have are counters from
+their first row, and some of those count down.
 """
 
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import lru_cache
+from itertools import compress
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -19,12 +22,19 @@ from streampca.core.storage import State
 from streampca.pipeline.batch import Batch
 from streampca.pipeline.changes import Change
 from streampca.pipeline.columnar import Figures, by_name, carried_on, pick
+from streampca.pipeline.schema import Shape
+from streampca.pipeline.wrappers import WRAPPERS
 
 if TYPE_CHECKING:
     from streampca.pipeline import stored
 
 RISES = 20
 FALLS = 3
+
+
+@lru_cache(1024)
+def _directions(shape: Shape | None, names: tuple[str, ...]) -> Array:
+    return np.array([WRAPPERS[shape].direction(name) for name in names], int)
 
 
 def _steps(batch: Batch, names: tuple[str, ...], last: Array) -> tuple[Array, Array]:
@@ -54,16 +64,22 @@ class Trends:
         self._figures = Figures(math.nan, math.nan, 0, 0)  # last value, its time, rises, falls
         self._scanned: tuple[str, ...] | None = None  # the columns that `_open` was worked out for
         self._open: tuple[str, ...] = ()
+        self._totals: frozenset[str] = frozenset()  # the columns that the shape says are counters
 
     def scan(self, batch: Batch, names: tuple[str, ...], counters: frozenset[str]) -> list[Change]:
         """Takes the next rows. `names` are the columns to judge, of which some are `counters`."""
         if names != self._scanned:
-            self._gauges.intersection_update(names)
-            self._open = tuple(name for name in names if name not in self._gauges)
+            self._totals = frozenset(compress(names, _directions(batch.inputs.schema.shape, names)))
+            self._gauges.intersection_update(set(names) - self._totals)
+            settled = self._gauges | self._totals
+            self._open = tuple(name for name in names if name not in settled)
             self._scanned = names
         # Another partition's rows, or another input's, may have made it a counter.
         changes = [Change(0, name, "gauge") for name in sorted(counters & self._gauges)]
-        if batch.times is None or not self._open:
+        if batch.times is None:
+            return changes
+        changes += [Change(0, name, "counter") for name in sorted(self._totals - counters)]
+        if not self._open:
             return changes
         table = self._figures.of(self._open)
         rises = table[2]
@@ -112,7 +128,7 @@ class Trends:
 
 
 class Rates:
-    """The stage that turns counters into their rises a second. A reset is a hole."""
+    """The stage that turns counters into their changes a second. A step the wrong way is a hole."""
 
     def __init__(self) -> None:
         self.figures = Figures(math.nan, math.nan, math.nan)  # last value, its time, last rate
@@ -127,7 +143,8 @@ class Rates:
         moves, seconds = _steps(batch, names, table)
         with np.errstate(all="ignore"):
             rates = moves / seconds + 0.0
-        rates[(rates < 0) | too_large(rates)] = math.nan
+        counts_down = _directions(batch.inputs.schema.shape, names) < 0
+        rates[np.where(counts_down, rates > 0, rates < 0) | too_large(rates)] = math.nan
         # A reading that is held, or repeated, keeps its rate.
         rates = carried_on(rates, (seconds != 0) | np.isnan(moves), table[2])[1:]
         table[2] = rates[-1]

@@ -80,3 +80,43 @@ def test_the_flags_override():
     assert Run(with_traffic(10), counter=("bytes_recv",)).lane().counters == {"bytes_recv"}
     with pytest.raises(SettingError, match="a rate needs the rows' times"):
         Run(with_traffic(10), counter=("bytes_recv",), time="none")
+
+
+def telegraf_host(count=2500):
+    """Its disk creeps towards full, and its interface dropped four packets long ago."""
+    random = np.random.default_rng(0)
+    used = 2e10 + 4096 * np.cumsum(random.poisson(20, count) - 100 * (random.random(count) < 0.01))
+    for row, space in zip(readings(count), used, strict=True):
+        metrics = [
+            ("cpu", {"cpu": "cpu0"}, {"usage_user": row["a"], "usage_system": row["b"]}),
+            ("disk", {"path": "/"}, {"used": space, "free": 5e10 - space, "total": 5e10}),
+            ("net", {"interface": "eth0"}, {"drop_in": 4}),
+        ]
+        yield [
+            {"name": name, "tags": tags | {"host": "h"}, "fields": fields, "timestamp": row["ts"]}
+            for name, tags, fields in metrics
+        ]
+
+
+def test_a_creeping_disk_and_a_reboot_are_no_news():
+    rows = list(telegraf_host())
+    for _, _, net in rows[2000:]:
+        net["fields"]["drop_in"] = 0
+    run = Run([metric for row in rows for metric in row])
+    assert run.lane("h").counters == {"disk./.used", "disk./.free", "net.eth0.drop_in"}
+    assert run.events == []
+
+
+def test_a_disk_that_fills_fast_opens_an_episode():
+    rows = list(telegraf_host())
+    for minute, (_, disk, _) in enumerate(rows[2400:], 1):
+        disk["fields"]["used"] += 6e7 * minute
+        disk["fields"]["free"] -= 6e7 * minute
+    run = Run([metric for row in rows for metric in row])
+    rates = {reading.name: reading.value for reading in run.events[0].episode.readings}
+    assert rates == pytest.approx({"disk./.used": 1e6, "disk./.free": -1e6}, rel=0.01)
+
+
+def test_a_known_total_can_be_made_a_gauge():
+    run = Run([metric for row in telegraf_host(50) for metric in row], gauge=("free", "used"))
+    assert run.lane("h").counters == {"net.eth0.drop_in"}
