@@ -7,6 +7,7 @@ their first row, and some of those count down.
 """
 
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
@@ -30,11 +31,16 @@ if TYPE_CHECKING:
 
 RISES = 20
 FALLS = 3
+# Fewer errors or drops than this between two readings count as none, or each one would page.
+LEAST_MISHAPS = 10
 
 
 @lru_cache(1024)
-def _directions(shape: Shape | None, names: tuple[str, ...]) -> Array:
-    return np.array([WRAPPERS[shape].direction(name) for name in names], int)
+def _known(shape: Shape | None, names: tuple[str, ...]) -> Array:
+    """(3, d): the columns that the shape knows as rising totals, as falling ones and as mishaps."""
+    wrapper = WRAPPERS[shape]
+    patterns = wrapper.rising, wrapper.falling, wrapper.mishaps
+    return np.array([[bool(p and re.fullmatch(p, name)) for name in names] for p in patterns], bool)
 
 
 def _steps(batch: Batch, names: tuple[str, ...], last: Array) -> tuple[Array, Array]:
@@ -69,7 +75,8 @@ class Trends:
     def scan(self, batch: Batch, names: tuple[str, ...], counters: frozenset[str]) -> list[Change]:
         """Takes the next rows. `names` are the columns to judge, of which some are `counters`."""
         if names != self._scanned:
-            self._totals = frozenset(compress(names, _directions(batch.inputs.schema.shape, names)))
+            is_total = _known(batch.inputs.schema.shape, names).sum(axis=0)
+            self._totals = frozenset(compress(names, is_total.tolist()))
             self._gauges.intersection_update(set(names) - self._totals)
             settled = self._gauges | self._totals
             self._open = tuple(name for name in names if name not in settled)
@@ -141,9 +148,11 @@ class Rates:
             raise SettingError(f"a rate needs the rows' times: give --time, for {listed(names)}")
         table = self.figures.of(names)
         moves, seconds = _steps(batch, names, table)
+        _, counts_down, counts_mishaps = _known(batch.inputs.schema.shape, names)
         with np.errstate(all="ignore"):
             rates = moves / seconds + 0.0
-        counts_down = _directions(batch.inputs.schema.shape, names) < 0
+        if counts_mishaps.any():
+            rates[counts_mishaps & (rates > 0) & (np.abs(moves) < LEAST_MISHAPS)] = 0
         rates[np.where(counts_down, rates > 0, rates < 0) | too_large(rates)] = math.nan
         # A reading that is held, or repeated, keeps its rate.
         rates = carried_on(rates, (seconds != 0) | np.isnan(moves), table[2])[1:]

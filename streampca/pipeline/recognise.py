@@ -105,6 +105,9 @@ def _with_series(values: Sequence[bytes], schema: Schema, settings: Settings) ->
     only = _only_series(heads)
     if schema.fields:  # a model of plain records stays one
         return replace(schema, only_series=only)
+    if not settings.features:
+        ignored = dict.fromkeys(schema.ignored + WRAPPERS[schema.shape].trivia)
+        schema = replace(schema, ignored=tuple(ignored))
     if not (schema.key or any(head.key != (None,) for head in heads)):
         key = ()
     repeats = max(Counter(head.key for head in heads).values())

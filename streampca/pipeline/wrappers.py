@@ -1,6 +1,5 @@
 """The known shapes in which a record comes wrapped, and what each calls its own fields."""
 
-import re
 from dataclasses import dataclass
 
 from streampca.pipeline.schema import Shape, is_under
@@ -22,12 +21,8 @@ class Wrapper:
     # Patterns for the features that are known to be running totals.
     rising: str | None = None
     falling: str | None = None
-
-    def direction(self, feature: str) -> int:
-        """1 for a known total that counts up, -1 for one that counts down, and otherwise 0."""
-        if self.rising and re.fullmatch(self.rising, feature):
-            return 1
-        return -1 if self.falling and re.fullmatch(self.falling, feature) else 0
+    mishaps: str | None = None  # rising ones, of which a healthy machine has a stray few
+    trivia: tuple[str, ...] = ()  # fields that are ignored unless --features is given
 
     def owns(self, name: str) -> bool:
         return is_under(name, self.own)
@@ -53,14 +48,16 @@ class Wrapper:
 # Telegraf's own totals. Errors and drops move too seldom to be found by their rises. A disk's space
 # creeps one way for months, so its level is always new, and only its rate can be learned.
 _RISING = (
-    r"net\..*\.((bytes|packets)_(sent|recv)|(err|drop)_(in|out))"
+    r"net\..*\.(bytes|packets)_(sent|recv)"
     r"|diskio\..*\.((merged_)?(reads|writes)|(read|write)_(bytes|time)|(weighted_)?io_time)"
     r"|disk\..*\.(inodes_)?used(_percent)?"
-    r"|system\.(.*\.)?uptime"
 )
 _FALLING = r"disk\..*\.(inodes_)?free"
-_METRIC_OWN = "name", "tags", "timestamp", SERIES
-_METRIC = ("fields",), _METRIC_OWN, ("timestamp",), "tags.host", _RISING, _FALLING
+_MISHAPS = r"net\..*\.(err|drop)_(in|out)"
+# These say nothing of a host's health, and a login would otherwise page.
+_TRIVIA = "uptime", "n_users", "n_unique_users"
+_KNOWN = _RISING, _FALLING, _MISHAPS, _TRIVIA
+_METRIC = ("fields",), ("name", "tags", "timestamp", SERIES), ("timestamp",), "tags.host", *_KNOWN
 # `event` takes any field of a change event that is not listed here.
 _EVENT = "before", "source", "op", "ts_ms", "ts_us", "ts_ns", "transaction", "lsn", "txId", "event"
 _EVENT_CLOCKS = "source.ts_ms", "ts_ms"

@@ -117,6 +117,24 @@ def test_a_disk_that_fills_fast_opens_an_episode():
     assert rates == pytest.approx({"disk./.used": 1e6, "disk./.free": -1e6}, rel=0.01)
 
 
+@pytest.mark.parametrize(("dropped", "blamed"), [(1, []), (600, [("net.eth0.drop_in",)])])
+def test_a_stray_drop_is_no_news_and_a_burst_is(dropped, blamed):
+    rows = list(telegraf_host())
+    for _, _, net in rows[2490:]:
+        net["fields"]["drop_in"] += dropped
+    run = Run([metric for row in rows for metric in row])
+    assert [event.episode.features for event in run.events] == blamed
+
+
+def test_uptime_and_logins_are_features_only_when_asked_for():
+    metrics = []
+    for minute, row in enumerate(telegraf_host(50)):
+        fields = {"load1": minute % 7, "n_users": minute // 40, "uptime": 60 * minute}
+        metrics += [*row, row[0] | {"name": "system", "tags": {"host": "h"}, "fields": fields}]
+    assert [n for n in Run(metrics).lane("h").features if "system." in n] == ["system.load1"]
+    assert "system.n_users" in Run(metrics, features=("system",)).lane("h").features
+
+
 def test_a_known_total_can_be_made_a_gauge():
     run = Run([metric for row in telegraf_host(50) for metric in row], gauge=("free", "used"))
     assert run.lane("h").counters == {"net.eth0.drop_in"}
