@@ -24,7 +24,7 @@ from grafana_foundation_sdk.models.dashboard import (
 from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 
 SOURCE = DataSourceRef(type_val="prometheus", uid="prometheus")
-EPISODE_COLUMNS = ("episode", "key", "kind", "feature", "value", "expected", "also")
+EPISODE_COLUMNS = ("episode", "key", "kind", "feature", "value", "expected", "unit", "also")
 EPISODE_STATES = ValueMap(
     {"1": ValueMappingResult("open", "red"), "0": ValueMappingResult("ended", "green")}
 )

@@ -8,9 +8,11 @@ import click
 if TYPE_CHECKING:
     from streampca.core.basis import Basis
     from streampca.core.model import Model
+    from streampca.pipeline.events import Event
     from streampca.pipeline.lane import Lane
 
 SHOWN_KEYS = 50
+SHOWN_EPISODES = 10
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 
@@ -59,9 +61,13 @@ def describe_lanes(lanes: list["Lane"], only_one: bool, as_json: bool, **more: A
     if only_one:
         (lane,) = lanes
         own = {"counters": sorted(lane.counters)} | ({"key": lane.key} if lane.key else {})
-        describe_model(lane.model, as_json, **own, **more)
+        episodes = _episodes(lane)
+        describe_model(lane.model, as_json, **own, episodes=[e.facts() for e in episodes], **more)
+        if not as_json:
+            _list_episodes([(lane, event) for event in episodes[-SHOWN_EPISODES:]], "Latest")
         return
-    keys = sorted(map(_key_facts, lanes), key=lambda f: (f["state"] != "alarm", f["key"] or ""))
+    lanes = sorted(lanes, key=lambda n: (not n.stream.tracker.episodes.ongoing, n.key or ""))
+    keys = list(map(_key_facts, lanes))
     if as_json:
         click.echo(json.dumps({"keys": keys} | more))
         return
@@ -72,13 +78,44 @@ def describe_lanes(lanes: list["Lane"], only_one: bool, as_json: bool, **more: A
         click.echo(f"{facts['state']:12}{figures}  {printable(facts['key'] or '(no key)')}")
     if len(keys) > SHOWN_KEYS:
         click.echo(f"... and {len(keys) - SHOWN_KEYS:,} more, which --json lists")
+    ongoing = [(lane, e) for lane in lanes for e in _episodes(lane) if e.event == "opened"]
+    _list_episodes(ongoing[:SHOWN_KEYS], "Open")
+
+
+def _episodes(lane: "Lane") -> list["Event"]:
+    from streampca.observe.ledger import latest_event
+
+    return [latest_event(lane.key, episode) for episode in lane.stream.tracker.episodes.recent]
+
+
+def _list_episodes(episodes: list[tuple["Lane", "Event"]], heading: str) -> None:
+    """Each with the id that `judge` takes."""
+    from streampca.observe import wording
+    from streampca.observe.ledger import Told
+
+    if episodes:
+        click.echo(f"\n{heading} episodes:")
+    for lane, event in episodes:
+        line = wording.episode(Told.of(event), "open", counters=lane.counters)
+        verdict = f", judged {event.episode.verdict}" if event.episode.verdict else ""
+        story = f"{line['title']} from {line['began']}, {line['fate']}{verdict}"
+        click.echo(printable(f"{event.id}  {story}"))
+        for reading in line["readings"]:
+            click.echo(printable(f"    {reading['name']} {reading['text']}"))
+
+
+def _state(lane: "Lane") -> str:
+    episode = lane.stream.tracker.episodes.current
+    if not episode:
+        return lane.stream.trainer.phase.value
+    return "alarm" if episode.kind == "anomaly" else episode.kind
 
 
 def _key_facts(lane: "Lane") -> dict[str, Any]:
     episodes = lane.stream.tracker.episodes
     return {
         "key": lane.key,
-        "state": "alarm" if episodes.current else lane.stream.trainer.phase.value,
+        "state": _state(lane),
         "n_samples": lane.model.n_samples,
         "features": len(lane.model.names),
         "episodes": episodes.total,

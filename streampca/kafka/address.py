@@ -49,10 +49,20 @@ def connect(servers: str, client: str, properties: Mapping[str, str]) -> Cluster
     return cluster
 
 
+def reach_group(address: Address, role: str, client: str, properties: Mapping[str, str]) -> Cluster:
+    """As `reach`, for the topic with this role of the group that `address` names."""
+    advice = "give the group's --name, which is streampca.SOURCE.SINK by default"
+    topic = Address(address.servers, f"{address.topic}.{role}")
+    return reach(topic, client, properties, must_exist=True, advice=advice)
+
+
 def reach(
-    address: Address, client: str, properties: Mapping[str, str], must_exist: bool
+    address: Address, client: str, properties: Mapping[str, str], must_exist: bool, advice: str = ""
 ) -> Cluster:
-    """A first connection. Unlike a later one, it is not tried again."""
+    """A first connection. Unlike a later one, it is not tried again.
+
+    `advice` is added to the error for a topic that is missing.
+    """
     for name, value in properties.items():
         if canonical(name) in BOOTSTRAP and _brokers(value).isdisjoint(_brokers(address.servers)):
             raise SettingError(
@@ -82,7 +92,8 @@ def reach(
                 f"{client} refuses a property: {masked(error, properties)}"
             ) from None
         if must_exist and not found:
-            raise ClusterError(f"there is no topic {address.topic} on Kafka at {address.servers}")
+            missing = f"there is no topic {address.topic} on Kafka at {address.servers}"
+            raise ClusterError(f"{missing}: {advice}" if advice else missing)
         on_failure.pop_all()
     if must_exist and isinstance(properties, Properties):
         properties.reads_from(address.topic)

@@ -16,7 +16,7 @@ from streampca.core.learned import Learned
 from streampca.core.model import Model
 from streampca.core.rows import Array
 from streampca.kafka import stored
-from streampca.kafka.address import Address, reach
+from streampca.kafka.address import Address, reach_group
 from streampca.kafka.chunks import StateTopicReader
 from streampca.kafka.client import ClusterError
 
@@ -63,9 +63,7 @@ class ModelReader:
         properties: Mapping[str, str] | None = None,
     ) -> None:
         self.topic = f"{name}.models"
-        self._cluster = reach(
-            Address(servers, self.topic), client, properties or {}, must_exist=True
-        )
+        self._cluster = reach_group(Address(servers, name), "models", client, properties or {})
         self._log = StateTopicReader(self._cluster, self.topic, None)
         self.get = lru_cache(128)(self._find)
 

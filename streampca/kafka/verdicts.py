@@ -8,7 +8,7 @@ import msgspec
 
 from streampca.core import storage
 from streampca.kafka import stored
-from streampca.kafka.address import Address, reach
+from streampca.kafka.address import Address, reach_group
 from streampca.kafka.chunks import chunked
 from streampca.kafka.client import Cluster
 from streampca.kafka.engines import stored_values
@@ -34,8 +34,7 @@ def rulings(values: Mapping[str, bytes]) -> dict[str, Ruling]:
 def send(
     group: Address, client: str, properties: Mapping[str, str], id: str, verdict: Verdict
 ) -> None:
-    keys = Address(group.servers, f"{group.topic}.keys")
-    with closing(reach(keys, client, properties, must_exist=True)) as cluster:
+    with closing(reach_group(group, "keys", client, properties)) as cluster:
         store(cluster, group.topic, id, verdict)
 
 

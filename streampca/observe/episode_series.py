@@ -5,19 +5,21 @@ import hashlib
 import math
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 
 from prometheus_client.core import GaugeMetricFamily, Metric
 
 from streampca.monitor.episodes import Episode, Reading
+from streampca.observe.ledger import latest_event
+from streampca.observe.wording import RATE_UNIT
 from streampca.pipeline.board import Board, Notice
-from streampca.pipeline.events import Event, episode_id
+from streampca.pipeline.events import Event, owner_of
 
 # Of each kind, so that devices which have been switched off leave room for one that breaks.
 # Open and ended episodes are also counted apart, so that neither pushes the other out.
 MOST_LISTED = 100
 MAX_LABEL_LENGTH = 200
-LABELS = ("episode", "key", "kind", "feature", "value", "expected", "also")
+LABELS = ("episode", "key", "kind", "feature", "value", "expected", "unit", "also")
 
 
 def _label(text: str) -> str:
@@ -34,7 +36,7 @@ def _figure(value: float | None) -> str:
     return f"{value:.6g}" if value is not None and math.isfinite(value) else ""
 
 
-def _labels(event: Event) -> list[str]:
+def _labels(event: Event, counters: Container[object]) -> list[str]:
     worst, *others = event.episode.readings or [Reading("", None, None)]
     return [
         _label(event.id),
@@ -43,11 +45,15 @@ def _labels(event: Event) -> list[str]:
         _label(str(worst.name)),
         _figure(worst.value),
         _figure(worst.expected),
+        RATE_UNIT if worst.name in counters else "",
         _label(", ".join(str(reading.name) for reading in others)),
     ]
 
 
-def episode_series(notices: Iterable[Notice]) -> Iterator[Metric]:
+def episode_series(
+    notices: Iterable[Notice], counters: Mapping[str, frozenset[str]]
+) -> Iterator[Metric]:
+    """`counters` has the features that are read as rates, for each key or partition."""
     episodes = GaugeMetricFamily(
         "streampca_episode", "1 for an open episode, and 0 for one just ended.", labels=LABELS
     )
@@ -60,7 +66,7 @@ def episode_series(notices: Iterable[Notice]) -> Iterator[Metric]:
         group = notice.opened.episode.kind, is_open
         counts[group] += 1
         if counts[group] <= MOST_LISTED:
-            labels = _labels(notice.opened)
+            labels = _labels(notice.opened, counters.get(owner_of(notice.opened.id), ()))
             episodes.add_metric(labels, is_open)
             if notice.latest.event == "accepted":
                 accepted.add_metric(labels, 1)
@@ -87,12 +93,8 @@ class PolledBoard:
 
     def _events(self) -> dict[str, Event]:
         """The latest event of each episode, by its id."""
-        events = {}
-        for episode in map(copy.copy, self._episodes()):
-            ending = "accepted" if episode.accepted else "closed"
-            id = episode_id("", episode.start)
-            events[id] = Event(id, "opened" if episode.end is None else ending, None, episode)
-        return events
+        events = (latest_event(None, copy.copy(episode)) for episode in self._episodes())
+        return {event.id: event for event in events}
 
     def notices(self) -> list[Notice]:
         with self._lock:

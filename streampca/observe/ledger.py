@@ -5,7 +5,8 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from streampca.pipeline.events import Event
+from streampca.monitor.episodes import Episode
+from streampca.pipeline.events import Event, episode_id
 
 MOST_OPEN = 50_000
 MOST_ENDED = 500
@@ -46,6 +47,13 @@ class Told(msgspec.Struct, frozen=True):
     @property
     def is_open(self) -> bool:
         return self.event == "opened"
+
+
+def latest_event(key: str | None, episode: Episode) -> Event:
+    """What was last told of an episode, from the episode itself."""
+    ending = "accepted" if episode.accepted else "closed"
+    change = "opened" if episode.end is None else ending
+    return Event(episode_id(key or "", episode.start), change, key, episode)
 
 
 def seconds(stamp: str | None) -> float | None:

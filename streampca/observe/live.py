@@ -4,6 +4,7 @@ import heapq
 import math
 import time
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,7 +57,8 @@ def live_view(stats: Stats, history: History, choice: Choice) -> dict[str, Any]:
     charted = list(recent.values())
     if at.is_fleet:
         charted = [recent[choice.key]] if choice.key in recent else []
-    lines = [_line(entry, recent, at.now) for entry in at.episodes[:SHOWN_EPISODES]]
+    line = partial(_line, recent, {lane.owner: lane.counters for lane in lanes}, at.now)
+    lines = [line(entry) for entry in at.episodes[:SHOWN_EPISODES]]
     chosen = next((entry for entry in at.episodes if entry.told.episode == choice.episode), None)
     view = {
         "title": stats.title,
@@ -68,7 +70,7 @@ def live_view(stats: Stats, history: History, choice: Choice) -> dict[str, Any]:
         "drifts": bool(stats.trainer),
         "episodes": lines,
         "episodes_note": _episodes_note(at.episodes),
-        "episode": chosen and _line(chosen, recent, at.now) | _traces(history, chosen.told),
+        "episode": chosen and line(chosen) | _traces(history, chosen.told),
         "keys": _keys(at, lanes, recent, choice.search) if at.is_fleet else None,
         "rows": _rows(history, charted),
         "model": _model(model),
@@ -178,10 +180,13 @@ def _episodes_note(entries: Sequence[Entry]) -> str:
     return note
 
 
-def _line(entry: Entry, recent: dict[str, Recent], now: float) -> dict[str, Any]:
+def _line(
+    recent: dict[str, Recent], counters: dict[str, frozenset[str]], now: float, entry: Entry
+) -> dict[str, Any]:
     rows = recent.get(entry.told.owner)
     fate = status.while_open(entry, now - rows.arrived_at if rows else None)
-    return wording.episode(entry.told, fate, entry.opened_at, entry.changed_at)
+    rates = counters.get(entry.told.owner, ())
+    return wording.episode(entry.told, fate, entry.opened_at, entry.changed_at, rates)
 
 
 def _along(table: Array) -> dict[str, Any]:

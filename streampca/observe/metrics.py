@@ -22,7 +22,9 @@ from streampca.core.histogram import BOUNDS, Histogram
 from streampca.core.model import Model
 from streampca.core.schedule import Phase
 from streampca.monitor.monitor import Monitor, stream_of
+from streampca.observe.backlog import Backlog
 from streampca.observe.episode_series import PolledBoard, episode_series
+from streampca.observe.history import History
 from streampca.pipeline.stats import Stats
 
 LABELLED_COMPONENTS = 10
@@ -113,8 +115,9 @@ def _of_monitor(stats: Stats) -> Iterator[Metric]:
 class PipelineCollector(Collector):
     """The metrics of a running command."""
 
-    def __init__(self, stats: Stats) -> None:
+    def __init__(self, stats: Stats, history: History) -> None:
         self.stats = stats
+        self._backlog = Backlog(stats, history)
 
     def collect(self) -> Iterator[Metric]:
         stats = self.stats
@@ -144,8 +147,14 @@ class PipelineCollector(Collector):
             yield _gauge(
                 "lag_records", "Offsets still to read in this worker's partitions.", stats.lag
             )
+        yield _gauge(
+            "replaying",
+            "1 while a backlog that is over an hour old is read, and no new episode is listed.",
+            self._backlog.is_replaying,
+        )
         yield from _of_monitor(stats)
-        yield from episode_series(stats.board.notices())
+        counters = {lane.owner: lane.counters for lane in stats.lanes()}
+        yield from episode_series(self._backlog.news(stats.board.notices()), counters)
 
 
 class ModelCollector(Collector):
@@ -172,7 +181,7 @@ class MonitorCollector(Collector):
         stats.tally = stream.tracker.tally
         stats.trackers = lambda: [stream.tracker]
         yield from _of_monitor(stats)
-        yield from episode_series(self._board.notices())
+        yield from episode_series(self._board.notices(), {})
 
 
 def register(model: StreamingPCA | Monitor, registry: CollectorRegistry) -> Collector:

@@ -118,3 +118,9 @@ def test_on_the_real_broker(either):
     ]
     alarms = [json.loads(message.value())["alarm"] for message in app.broker.read(app.sink)]
     assert np.mean(alarms[2100:]) < 0.1
+
+
+def test_a_wrong_name_is_told_what_a_name_is(app):
+    for command, *rest in (["inspect"], ["judge", "p/5", "fault"]):
+        said = streampca(command, app.url("absent"), *rest, status=1).stderr
+        assert "streampca.SOURCE.SINK" in said

@@ -1,6 +1,7 @@
 """The series of episodes, as a scrape reads them."""
 
 import subprocess
+import time
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from streampca import Monitor
 from streampca.monitor.episodes import Episode, Reading
 from streampca.observe import register
 from streampca.observe.episode_series import MAX_LABEL_LENGTH, MOST_LISTED
+from streampca.observe.history import History
 from streampca.observe.metrics import PipelineCollector
 from streampca.pipeline.board import LINGER_SECONDS, Board
 from streampca.pipeline.events import Event
@@ -27,20 +29,21 @@ def samples(text, name="episode"):
     return [(sample.labels, sample.value) for sample in family.samples]
 
 
-def event(key, change="opened", kind="anomaly", readings=(("flow", 95.1, 67.0),)):
+def event(key, change="opened", kind="anomaly", readings=(("flow", 95.1, 67.0),), time=None):
     readings = tuple(Reading(*reading) for reading in readings)
-    episode = Episode(5, 5, None, None, kind=kind, readings=readings)
+    episode = Episode(5, 5, time, time, kind=kind, readings=readings)
     return Event(f"{key}/5", change, key, episode)
 
 
 class Worker:
     def __init__(self):
         self.now = 1000.0
-        stats = Stats()
+        stats = self.stats = Stats()
+        self.history = History(stats)
         stats.board = Board(lambda: self.now)
         self.post = stats.board.post
         self.registry = CollectorRegistry()
-        self.registry.register(PipelineCollector(stats))
+        self.registry.register(PipelineCollector(stats, self.history))
 
     def scrape(self, name="episode"):
         return samples(generate_latest(self.registry).decode(), name)
@@ -51,7 +54,7 @@ def test_an_episode_keeps_its_labels_and_lingers(ending):
     worker = Worker()
     worker.post([event("pump", readings=[("flow", 95.1, 67.0), ("heat", 1, 2), (3, 1, 2)])])
     labels = {"episode": "pump/5", "key": "pump", "kind": "anomaly", "also": "heat, 3"}
-    labels |= {"feature": "flow", "value": "95.1", "expected": "67"}
+    labels |= {"feature": "flow", "value": "95.1", "expected": "67", "unit": ""}
     assert worker.scrape() == [(labels, 1)]
     worker.post([event("pump", ending, readings=[("heat", 1, 2)])])
     worker.now += LINGER_SECONDS - 1
@@ -150,3 +153,29 @@ def test_a_run_from_a_saved_model_lists_its_open_episode(spawn, tmp_path):
         print(*lines[1020:], sep="", end="", file=worker.stdin, flush=True)
         ((labels, value),) = until(lambda: samples(fetch(f"{worker.url}/metrics")))
     assert (labels["episode"], value) == ("1000", 1)
+
+
+def test_a_backlog_pages_only_for_what_is_recent_or_still_open():
+    worker = Worker()
+    yesterday = time.time() - 86_400
+    worker.stats.lag = 500
+    worker.history.latest_stamp = yesterday
+    worker.post([event(key, time=yesterday) for key in ("over", "lasting", "recent")])
+    assert worker.scrape() == []
+    assert worker.scrape("replaying") == [({}, 1)]
+    worker.history.latest_stamp = time.time()
+    worker.post([event("over", "closed", time=yesterday)])
+    worker.post([event("recent", "closed", time=time.time() - 600)])
+    assert {labels["key"]: value for labels, value in worker.scrape()} == {
+        "lasting": 1,
+        "recent": 0,
+    }
+
+
+def test_a_producer_whose_clock_is_a_day_slow_still_pages_and_resolves():
+    worker = Worker()
+    worker.stats.lag = 0
+    worker.history.latest_stamp = yesterday = time.time() - 86_400
+    for change, value in (("opened", 1), ("closed", 0)):
+        worker.post([event("pump", change, time=yesterday)])
+        assert [found for _, found in worker.scrape()] == [value]
