@@ -59,7 +59,7 @@ def _gains(pull: Array, diagonal: Array) -> Array:
 
 def most_to_blame(shares: Array) -> Array:
     """Along the last axis, the columns of the few largest contributions, largest first."""
-    return np.argsort(-shares, axis=-1, kind="stable")[..., :BLAMED]
+    return (-shares).argsort(kind="stable")[..., :BLAMED]
 
 
 def typical(suspects: list[Suspect]) -> Suspect:

@@ -80,7 +80,8 @@ class Clock(NamedTuple):
         stamps = np.concatenate([self.stamps, times])
         count = self.rows + len(times)
         pauses = self.pauses
-        if np.abs(stamps[2:] - stamps[1:-1]).max() <= min(pauses.longest, WILD_SECONDS):
+        steps = np.abs(stamps[2:] - stamps[1:-1])
+        if steps[steps.argmax()] <= min(pauses.longest, WILD_SECONDS):
             return Clock(tuple(stamps[-3:].tolist()), count, pauses), times
         known = np.where(np.isnan(stamps), 0, np.arange(len(stamps)))
         stamps = stamps[np.maximum.accumulate(known)]

@@ -35,8 +35,9 @@ class Mahalanobis:
     def matrix(self) -> Array:
         """The covariance of the live columns, with the floor."""
         live = self.live
-        matrix = self.covariance if live.all() else self.covariance * np.outer(live, live)
-        return matrix + np.diag(self.floor) if self.floor.any() else matrix
+        whole = self.moving == len(live)
+        matrix = self.covariance if whole else self.covariance * np.outer(live, live)
+        return matrix + np.diag(self.floor) if np.count_nonzero(self.floor) else matrix
 
     @cached_property
     def model(self) -> FullModel:

@@ -44,7 +44,7 @@ class Drift:
 
     def add(self, chunks: Chunks, residuals: Array, learned: Array, stuck: Array) -> None:
         """Takes the residuals of each chunk's last row. Only those that were `learned` count."""
-        residuals = residuals.clip(-CLIP, CLIP)
+        residuals = np.minimum(np.maximum(residuals, -CLIP), CLIP)
         start = 0
         while start < len(residuals):
             into = (chunks.first + start) % WINDOW_CHUNKS
@@ -80,7 +80,7 @@ class Drift:
         elif episode:
             episode.last = row
             episode.last_time = time
-        elif (off >= WINDOWS_TO_OPEN).any():
+        elif np.count_nonzero(off >= WINDOWS_TO_OPEN):
             # Two readings that follow each other part by as much, so both are named.
             drifting = np.flatnonzero(
                 (off >= 0) & (size >= 0.8 * size[off >= WINDOWS_TO_OPEN].max())

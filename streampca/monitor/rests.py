@@ -67,12 +67,12 @@ class Rests:
 
     def add(self, chunks: Chunks, resting: Array | None) -> None:
         """`resting` is a (chunks, features) mask, or None where nothing rests."""
-        lengths, active, since, reported, longest = self.table[:5]
         count = len(chunks.starts)
+        if resting is None and not self._any_resting:
+            self.table[1] += count
+            return
+        lengths, active, since, reported, longest = self.table[:5]
         if resting is None:
-            if not self._any_resting:
-                active += count
-                return
             resting = np.zeros((count, len(lengths)), bool)
         numbers = np.arange(1.0, count + 1)[:, None]
         rests = numbers - np.maximum.accumulate(np.where(resting, -lengths, numbers))

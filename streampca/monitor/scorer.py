@@ -96,13 +96,14 @@ class Scorer:
         self.basis, self.kind, self.rate, self.estimate = basis, kind, rate, estimate
         self.noise = noise
         self.mean, self.covariance = estimate or (basis.mean, basis.covariance)
-        self._flat = np.flatnonzero(basis.var == 0)  # in the basis
+        self._flat = (basis.var == 0).nonzero()[0]  # in the basis
         self.moving = len(basis.var) - len(self._flat)
         # A column that has joined is in the estimate before it is in the basis.
         self._live = basis.var > 0
+        self.constant = self._flat
         if estimate:
             self._live = column_scales(self.mean, estimate.covariance.diagonal(), False)[0] > 0
-        self.constant = np.flatnonzero(~self._live)
+            self.constant = np.flatnonzero(~self._live)
         self.scored = len(self._live) - len(self.constant)  # how many columns are
         self.k = int(np.count_nonzero(basis.variances))
         self.axes = np.ascontiguousarray(basis.live_axes.T)
@@ -189,7 +190,7 @@ class Scorer:
     @cached_property
     def unseen(self) -> Array:
         """The columns that have had too few values to be scored."""
-        return np.flatnonzero(self.noise.weights == 0) if self.noise else np.zeros(0, int)
+        return (self.noise.weights == 0).nonzero()[0] if self.noise else np.zeros(0, int)
 
     @cached_property
     def _whitening_of_whole(self) -> tuple[Array, Array]:

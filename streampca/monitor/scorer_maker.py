@@ -37,7 +37,7 @@ class ScorerMaker:
             return Scorer(basis, kind, rate)
         estimate = None
         weights = np.full(len(basis.var), basis.mean.weight)
-        if self.estimator or not basis.var.all():
+        if self.estimator or np.count_nonzero(basis.var) < len(basis.var):
             summary = learner.summary()
             self.estimator.admit(summary)
             weights = self.estimator.weights(summary)
@@ -47,7 +47,7 @@ class ScorerMaker:
             if rows and rows < learner.schedule.period:
                 self.due = learner.n_samples + rows
         floor = np.zeros(len(weights))
-        if self._resolution and self._resolution.ties.any():
+        if self._resolution and np.count_nonzero(self._resolution.ties):
             bare = Scorer(basis, kind, rate, estimate).distance
             floor = self._resolution.floor(bare.covariance, bare.live)
         return Scorer(basis, kind, rate, estimate, Noise(floor, weights))

@@ -68,5 +68,5 @@ class Tally:
     def add(self, result: Scores) -> None:
         self.rows += len(result.alarm)
         self.alarms += int(np.count_nonzero(result.alarm))
-        self.spe += float(result.spe.sum(where=~result.alarm))
-        self.anomaly = float(result.anomaly.max())
+        self.spe += float(result.spe.dot(~result.alarm))
+        self.anomaly = result.anomaly.item(result.anomaly.argmax())  # far quicker than max

@@ -75,7 +75,7 @@ class Sensors:
         differences: Array = blocks[:, -1] - blocks[:, 0]
         moved = np.abs(differences) > 0
         still = absent = None
-        if not moved.all():
+        if np.count_nonzero(moved) < moved.size:
             places = np.nonzero(~moved)
             values = blocks[places[0], :, places[1]]
             highest = np.fmax.reduce(values, axis=1)
