@@ -47,11 +47,23 @@ class Remainder:
         self.columns = columns
         self.ratios = ratios  # in logarithms: the moving average, and the lowest that it has been
         self._left_out: _LeftOut | None = None
+        self._first: Alarm | None = None  # it waits, since most episodes end with no other
 
     def of(self, alarm: Alarm) -> Alarm | None:
         """Takes the episode's next alarm, and gives what remains of it if that is evidence."""
-        if self.ratios and alarm.anomaly <= CLEAR:
-            return None
+        if not (self.ratios or self._first):
+            self._first = alarm
+        elif alarm.anomaly > CLEAR:
+            self._weigh_first()
+            return self._weigh(alarm)
+        return None
+
+    def _weigh_first(self) -> None:
+        if self._first:
+            self._weigh(self._first)
+            self._first = None
+
+    def _weigh(self, alarm: Alarm) -> Alarm | None:
         if not self._left_out or self._left_out.source is not alarm.judged:
             self._left_out = self._leave_out(alarm)
         _, places, judged, stamps = self._left_out
@@ -82,4 +94,5 @@ class Remainder:
 
     def end_step(self) -> None:
         """Lets go of the step's rows."""
+        self._weigh_first()
         self._left_out = None
