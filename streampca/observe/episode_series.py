@@ -58,7 +58,7 @@ def episode_series(
         "streampca_episode", "1 for an open episode, and 0 for one just ended.", labels=LABELS
     )
     accepted = GaugeMetricFamily(
-        "streampca_accepted_episode", "1 for an episode just accepted as normal.", labels=LABELS
+        "streampca_accepted_episode", "1 for an episode that lasted until normal.", labels=LABELS
     )
     counts: Counter[tuple[str, bool]] = Counter()
     for notice in notices:
@@ -68,7 +68,8 @@ def episode_series(
         if counts[group] <= MOST_LISTED:
             labels = _labels(notice.opened, counters.get(owner_of(notice.opened.id), ()))
             episodes.add_metric(labels, is_open)
-            if notice.latest.event == "accepted":
+            # Whoever said that it is normal needs no warning that it now counts as normal.
+            if notice.latest.event == "accepted" and notice.latest.episode.verdict != "normal":
                 accepted.add_metric(labels, 1)
     yield episodes
     yield accepted

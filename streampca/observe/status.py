@@ -152,12 +152,12 @@ def _accepted(at: Situation) -> Finding | None:
         return None
     told = entries[0].told
     place = f" in {told.owner}" if told.owner else ""
-    what = "The absence of" if told.kind == "missing" else "A change in"
+    what = "The absence of" if told.kind in ("missing", "silent") else "A change in"
     names = listed([reading.name for reading in told.features]) or "the readings"
     when = wording.ended(told, entries[0].changed_at)
     others = f" {len(entries):,} were accepted in the last hour." * (len(entries) > 1)
     headline = f"{what} {names}{place} was accepted as normal {when}."
-    return Finding("accepted", "warning", headline, f"It lasted, and alarms no more.{others}")
+    return Finding("accepted", "warning", headline, f"It alarms no more.{others}")
 
 
 def _waiting(at: Situation) -> Finding | None:

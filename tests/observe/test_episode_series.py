@@ -179,3 +179,12 @@ def test_a_producer_whose_clock_is_a_day_slow_still_pages_and_resolves():
     for change, value in (("opened", 1), ("closed", 0)):
         worker.post([event("pump", change, time=yesterday)])
         assert [found for _, found in worker.scrape()] == [value]
+
+
+def test_a_verdict_of_normal_resolves_the_page_and_raises_no_other():
+    worker = Worker()
+    judged = event("pump", "accepted")
+    judged.episode.verdict = "normal"
+    worker.post([event("pump"), judged])
+    assert [value for _, value in worker.scrape()] == [0]
+    assert worker.scrape("accepted_episode") == []
