@@ -69,8 +69,10 @@ class LocalTrainer(Baseline):
 
     def drift(self) -> float:
         """In degrees; see `Monitor.drift_`."""
+        if self._origin is None:
+            return 0.0
         basis = self.model.learner.last_basis
-        if self._origin is None or not basis or not basis.variances.any():
+        if not basis or not basis.variances.any():
             return 0.0
         within = ((basis.components @ self._origin.T) ** 2).sum(axis=1)
         cosine = math.sqrt(np.average(within, weights=basis.variances))
