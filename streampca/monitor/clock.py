@@ -66,6 +66,10 @@ class Clock(NamedTuple):
         known = self.rows >= STAMPS_TO_KNOW_CADENCE
         return TOO_LONG * self.pauses.longest if known else math.inf
 
+    def excusing(self, seconds: float) -> "Clock":
+        """The clock for which a pause of this length is usual."""
+        return self._replace(pauses=Pauses(max(seconds, self.pauses.longest)))
+
     def read(self, times: Array) -> tuple["Clock", Array]:
         """The clock after some rows, and their times as far as they are believed.
 
@@ -76,7 +80,8 @@ class Clock(NamedTuple):
         stamps = np.concatenate([self.stamps, times])
         count = self.rows + len(times)
         pauses = self.pauses
-        if np.abs(stamps[2:] - stamps[1:-1]).max() <= min(pauses.longest, WILD_SECONDS):
+        steps = np.abs(stamps[2:] - stamps[1:-1])
+        if steps[steps.argmax()] <= min(pauses.longest, WILD_SECONDS):
             return Clock(tuple(stamps[-3:].tolist()), count, pauses), times
         known = np.where(np.isnan(stamps), 0, np.arange(len(stamps)))
         stamps = stamps[np.maximum.accumulate(known)]

@@ -2,12 +2,16 @@
 
 A column is a counter once it has risen twenty times in a row, and a gauge for good once it has
 fallen three times without such a run between. So a reset does not unmake a counter, and a gauge
-that climbs during a fault stays a gauge.
+that climbs during a fault stays a gauge. The totals that a shape is known to have are counters from
+their first row, and some of those count down.
 """
 
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import lru_cache
+from itertools import compress
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -19,12 +23,24 @@ from streampca.core.storage import State
 from streampca.pipeline.batch import Batch
 from streampca.pipeline.changes import Change
 from streampca.pipeline.columnar import Figures, by_name, carried_on, pick
+from streampca.pipeline.schema import Shape
+from streampca.pipeline.wrappers import WRAPPERS
 
 if TYPE_CHECKING:
     from streampca.pipeline import stored
 
 RISES = 20
 FALLS = 3
+# Fewer errors or drops than this between two readings count as none, or each one would page.
+LEAST_MISHAPS = 10
+
+
+@lru_cache(1024)
+def _known(shape: Shape | None, names: tuple[str, ...]) -> Array:
+    """(3, d): the columns that the shape knows as rising totals, as falling ones and as mishaps."""
+    wrapper = WRAPPERS[shape]
+    patterns = wrapper.rising, wrapper.falling, wrapper.mishaps
+    return np.array([[bool(p and re.fullmatch(p, name)) for name in names] for p in patterns], bool)
 
 
 def _steps(batch: Batch, names: tuple[str, ...], last: Array) -> tuple[Array, Array]:
@@ -54,16 +70,23 @@ class Trends:
         self._figures = Figures(math.nan, math.nan, 0, 0)  # last value, its time, rises, falls
         self._scanned: tuple[str, ...] | None = None  # the columns that `_open` was worked out for
         self._open: tuple[str, ...] = ()
+        self._totals: frozenset[str] = frozenset()  # the columns that the shape says are counters
 
     def scan(self, batch: Batch, names: tuple[str, ...], counters: frozenset[str]) -> list[Change]:
         """Takes the next rows. `names` are the columns to judge, of which some are `counters`."""
         if names != self._scanned:
-            self._gauges.intersection_update(names)
-            self._open = tuple(name for name in names if name not in self._gauges)
+            is_total = _known(batch.inputs.schema.shape, names).sum(axis=0)
+            self._totals = frozenset(compress(names, is_total.tolist()))
+            self._gauges.intersection_update(set(names) - self._totals)
+            settled = self._gauges | self._totals
+            self._open = tuple(name for name in names if name not in settled)
             self._scanned = names
         # Another partition's rows, or another input's, may have made it a counter.
         changes = [Change(0, name, "gauge") for name in sorted(counters & self._gauges)]
-        if batch.times is None or not self._open:
+        if batch.times is None:
+            return changes
+        changes += [Change(0, name, "counter") for name in sorted(self._totals - counters)]
+        if not self._open:
             return changes
         table = self._figures.of(self._open)
         rises = table[2]
@@ -112,7 +135,7 @@ class Trends:
 
 
 class Rates:
-    """The stage that turns counters into their rises a second. A reset is a hole."""
+    """The stage that turns counters into their changes a second. A step the wrong way is a hole."""
 
     def __init__(self) -> None:
         self.figures = Figures(math.nan, math.nan, math.nan)  # last value, its time, last rate
@@ -125,9 +148,12 @@ class Rates:
             raise SettingError(f"a rate needs the rows' times: give --time, for {listed(names)}")
         table = self.figures.of(names)
         moves, seconds = _steps(batch, names, table)
+        _, counts_down, counts_mishaps = _known(batch.inputs.schema.shape, names)
         with np.errstate(all="ignore"):
             rates = moves / seconds + 0.0
-        rates[(rates < 0) | too_large(rates)] = math.nan
+        if counts_mishaps.any():
+            rates[counts_mishaps & (rates > 0) & (np.abs(moves) < LEAST_MISHAPS)] = 0
+        rates[np.where(counts_down, rates > 0, rates < 0) | too_large(rates)] = math.nan
         # A reading that is held, or repeated, keeps its rate.
         rates = carried_on(rates, (seconds != 0) | np.isnan(moves), table[2])[1:]
         table[2] = rates[-1]
