@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from streampca.core import frames
+from streampca.core import batches, frames
 from streampca.core.basis import Basis
 from streampca.core.errors import SettingError
 from streampca.core.estimator import StreamingPCA, model_of
@@ -101,7 +101,7 @@ class IncrementalPCA(_Attributes, ClassNamePrefixFeaturesOutMixin, TransformerMi
         self.background = background
 
     def fit(self, X: Any, y: object = None, sample_weight: Any = None) -> Self:
-        rows = self._rows(X, reset=True)
+        rows = self._to_learn(X, reset=True)
         model = self._model(rows, sample_weight).fit(rows, sample_weight=sample_weight)
         if not model.basis.mean.weight:
             raise SettingError("sample_weight is all zero: give at least one row a weight")
@@ -117,12 +117,17 @@ class IncrementalPCA(_Attributes, ClassNamePrefixFeaturesOutMixin, TransformerMi
             self._check_options(model_of(model).options)
         elif "components_" in self._attributes:
             raise SettingError("partial_fit cannot go on from assigned components_: call fit")
-        rows = self._rows(X, reset=model is None)
+        rows = self._to_learn(X, reset=model is None)
         model = model or self._model(rows, sample_weight)
         self._adopt(model.partial_fit(rows, None, sample_weight))
         return self
 
     def transform(self, X: Any) -> Any:
+        if slices := _slices(X):
+            return np.vstack(list(slices.map(lambda part: (len(part), self._project(part)))))
+        return self._project(X)
+
+    def _project(self, X: Any) -> Any:
         basis = self.basis
         model = self._attributes.get("model_")
         features = model_of(model).features if model else Features(len(basis.var), None)
@@ -270,6 +275,13 @@ class IncrementalPCA(_Attributes, ClassNamePrefixFeaturesOutMixin, TransformerMi
             params["n_components"] = min(int(count), rows.shape[1])
         return StreamingPCA(**{name: params[name] for name in OPTIONS})
 
+    def _to_learn(self, X: Any, reset: bool) -> Any:
+        """The model reads a stored array by slices, so only its first row is checked here."""
+        if not _slices(X):
+            return self._rows(X, reset)
+        self._rows(X[:1], reset)
+        return X
+
     def _rows(self, X: Any, reset: bool) -> Any:
         # scikit-learn's checks cost more than learning a narrow batch. They have nothing to say
         # about numeric rows that match the fit, and the model checks every value itself.
@@ -286,6 +298,15 @@ class IncrementalPCA(_Attributes, ClassNamePrefixFeaturesOutMixin, TransformerMi
         return validate_data(
             self, X, reset=reset, dtype=FLOATS, accept_sparse="csr", ensure_all_finite=False
         )
+
+
+def _slices(X: Any) -> batches.Batches | None:
+    """The slices of a large memory map, or of an h5py or zarr array."""
+    is_stored = isinstance(X, np.memmap) or isinstance(getattr(X, "chunks", 0), tuple | None)
+    if not is_stored or len(X.shape) != 2 or hasattr(X, "compute"):  # dask plans its own reading
+        return None
+    slices = batches.split(X, None)
+    return slices if isinstance(slices, batches.Batches) else None
 
 
 def _same(value: Any, learned: Array) -> bool:

@@ -175,3 +175,23 @@ def test_a_wrapper_finds_the_learned_attributes_in_vars():
     for name, value in vars(both()[1]).items():
         if name.endswith("_") and name != "batch_size_":
             assert_allclose(found[name], value, atol=1e-9)
+
+
+def test_a_stored_array_is_read_by_slices():
+    rows = np.random.default_rng(0).normal(size=(150_000, 8)) * np.arange(1, 9)
+
+    class Stored:
+        """Has no `__array__`, and refuses to be read whole."""
+
+        shape = rows.shape
+        chunks = None
+
+        def __getitem__(self, span):
+            assert len(rows[span]) < len(rows)
+            return rows[span]
+
+    lazy = IncrementalPCA(2).fit(Stored())
+    assert lazy.n_features_in_ == 8
+    expected = IncrementalPCA(2).fit_transform(rows)
+    np.testing.assert_allclose(lazy.transform(Stored()), expected, atol=1e-9)
+    assert lazy.partial_fit(Stored()).n_samples_seen_ == 300_000
