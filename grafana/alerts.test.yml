@@ -109,17 +109,6 @@ tests:
       - {series: 'streampca_scored_rows_total{job="bad"}', values: 0+9x5 45x30}
       - {series: 'streampca_scored_rows_total{job="good"}', values: 0+9x30}
     alert_rule_test: [*stopped]
-  - name: a backlog takes long to read
-    interval: 1m
-    input_series:
-      - {series: 'streampca_replaying{job="bad"}', values: 1x20}
-      - {series: 'streampca_replaying{job="good"}', values: 1x9 0x10}
-    alert_rule_test:
-      - alertname: StreampcaReplaying
-        eval_time: 16m
-        exp_alerts:
-          - exp_labels: {job: bad, severity: critical}
-            exp_annotations: {summary: "bad is over an hour behind, so faults go unseen"}
   - name: a counter is to blame
     interval: 1m
     input_series:

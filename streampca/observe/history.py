@@ -54,7 +54,6 @@ class History:
         self.lock = threading.Lock()
         self.started_at = clock()
         self.last_row_at: float | None = None
-        self.latest_stamp: float | None = None  # Kafka's, of the newest of the last records read
         self.schema = Schema()
         self.group: GroupState = "none"
         self.beats: deque[Beat] = deque(maxlen=BEATS)
@@ -70,9 +69,6 @@ class History:
         now = self.clock()
         with self.lock:
             self.schema = outputs.inputs.schema
-            if records := outputs.inputs.envelopes:
-                newest = max(records.timestamps)
-                self.latest_stamp = newest / 1000 if newest > 0 else None
             if any(outputs.counts) and not (self.marks and now - self.marks[-1].time < 1):
                 outcomes = self._stats.outcomes
                 self.marks.append(Mark(now, outcomes["emitted"], outcomes["rejected"]))

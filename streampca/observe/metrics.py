@@ -22,9 +22,7 @@ from streampca.core.histogram import BOUNDS, Histogram
 from streampca.core.model import Model
 from streampca.core.schedule import Phase
 from streampca.monitor.monitor import Monitor, stream_of
-from streampca.observe.backlog import Backlog
 from streampca.observe.episode_series import PolledBoard, episode_series
-from streampca.observe.history import History
 from streampca.pipeline.stats import Stats
 
 LABELLED_COMPONENTS = 10
@@ -115,9 +113,8 @@ def _of_monitor(stats: Stats) -> Iterator[Metric]:
 class PipelineCollector(Collector):
     """The metrics of a running command."""
 
-    def __init__(self, stats: Stats, history: History) -> None:
+    def __init__(self, stats: Stats) -> None:
         self.stats = stats
-        self._backlog = Backlog(stats, history)
 
     def collect(self) -> Iterator[Metric]:
         stats = self.stats
@@ -147,14 +144,9 @@ class PipelineCollector(Collector):
             yield _gauge(
                 "lag_records", "Offsets still to read in this worker's partitions.", stats.lag
             )
-        yield _gauge(
-            "replaying",
-            "1 while a backlog that is over an hour old is read, and no new episode is listed.",
-            self._backlog.is_replaying,
-        )
         yield from _of_monitor(stats)
         counters = {lane.owner: lane.counters for lane in stats.lanes()}
-        yield from episode_series(self._backlog.news(stats.board.notices()), counters)
+        yield from episode_series(stats.board.notices(), counters)
 
 
 class ModelCollector(Collector):

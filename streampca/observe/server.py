@@ -1,4 +1,4 @@
-"""The read-only HTTP server: the live page, the metrics, the probes and the alert rules."""
+"""The read-only HTTP server: the live page, `/metrics`, `/healthz` and `/readyz`."""
 
 import io
 import ipaddress
@@ -28,9 +28,9 @@ from streampca.pipeline.stats import Stats
 
 log = logging.getLogger("streampca")
 
-PAGE_PARTS = "live.js", "page.js", "charts.js", "style.css", "plotly.min.js"
-ALERTING = "alerts.yml", "alertmanager.yml"  # served so that they always match this release
-PAGES = {"/": "live.html"} | {f"/{name}": name for name in PAGE_PARTS + ALERTING}
+PAGES = {"/": "live.html"} | {
+    f"/{name}": name for name in ("live.js", "page.js", "charts.js", "style.css", "plotly.min.js")
+}
 # The chart library styles inline.
 POLICY = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data:"
 
@@ -53,7 +53,7 @@ class _Server(ThreadingHTTPServer):
         self.stats = stats
         self.history = stats.viewer = History(stats)
         self.registry = CollectorRegistry()
-        self.registry.register(PipelineCollector(stats, self.history))
+        self.registry.register(PipelineCollector(stats))
         ProcessCollector(registry=self.registry)
         self._accepted: dict[socket.socket, float] = {}  # the open connections, oldest first
         self._changed = threading.Condition()
@@ -142,8 +142,7 @@ class _Handler(BaseHTTPRequestHandler):
                 _text(200, "ok") if stats.ready or path == "/healthz" else _text(503, "not ready")
             )
         if path in PAGES:
-            kind = mimetypes.guess_type(PAGES[path])[0] or "text/plain"
-            return 200, f"{kind}; charset=utf-8", _page(PAGES[path])
+            return 200, f"{mimetypes.guess_type(PAGES[path])[0]}; charset=utf-8", _page(PAGES[path])
         return _text(404, "not found")
 
     def log_message(self, *_: Any, **__: Any) -> None:

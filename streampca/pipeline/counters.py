@@ -3,7 +3,7 @@
 A column is a counter once it has risen twenty times in a row, and a gauge for good once it has
 fallen three times without such a run between. So a reset does not unmake a counter, and a gauge
 that climbs during a fault stays a gauge. The totals that a shape is known to have are counters from
-their first row, and some of those count down.
+their first row. For a column that it knows to count down, a fall counts as a rise.
 """
 
 import math
@@ -23,7 +23,6 @@ from streampca.core.storage import State
 from streampca.pipeline.batch import Batch
 from streampca.pipeline.changes import Change
 from streampca.pipeline.columnar import Figures, by_name, carried_on, pick
-from streampca.pipeline.schema import Shape
 from streampca.pipeline.wrappers import WRAPPERS
 
 if TYPE_CHECKING:
@@ -31,16 +30,17 @@ if TYPE_CHECKING:
 
 RISES = 20
 FALLS = 3
-# Fewer errors or drops than this between two readings count as none, or each one would page.
-LEAST_MISHAPS = 10
 
 
 @lru_cache(1024)
-def _known(shape: Shape | None, names: tuple[str, ...]) -> Array:
-    """(3, d): the columns that the shape knows as rising totals, as falling ones and as mishaps."""
-    wrapper = WRAPPERS[shape]
-    patterns = wrapper.rising, wrapper.falling, wrapper.mishaps
-    return np.array([[bool(p and re.fullmatch(p, name)) for name in names] for p in patterns], bool)
+def _matching(pattern: str | None, names: tuple[str, ...]) -> Array:
+    return np.array([bool(pattern and re.fullmatch(pattern, name)) for name in names], bool)
+
+
+def _directions(batch: Batch, names: tuple[str, ...]) -> Array:
+    """For each column, 1 if it would rise as a counter, and -1 if it would fall."""
+    signs: Array = 1 - 2 * _matching(WRAPPERS[batch.inputs.schema.shape].countdowns, names)
+    return signs
 
 
 def _steps(batch: Batch, names: tuple[str, ...], last: Array) -> tuple[Array, Array]:
@@ -75,7 +75,7 @@ class Trends:
     def scan(self, batch: Batch, names: tuple[str, ...], counters: frozenset[str]) -> list[Change]:
         """Takes the next rows. `names` are the columns to judge, of which some are `counters`."""
         if names != self._scanned:
-            is_total = _known(batch.inputs.schema.shape, names).sum(axis=0)
+            is_total = _matching(WRAPPERS[batch.inputs.schema.shape].totals, names)
             self._totals = frozenset(compress(names, is_total.tolist()))
             self._gauges.intersection_update(set(names) - self._totals)
             settled = self._gauges | self._totals
@@ -95,7 +95,7 @@ class Trends:
         moved = np.abs(moves) > 0
         if not moved.any():
             return changes
-        rose = moved & (moves * seconds > 0)
+        rose = moved & (moves * seconds * _directions(batch, self._open) > 0)
         counts = rose.sum(axis=0)
         eventful = (moved.sum(axis=0) > counts) | ((rises < RISES) & (rises + counts >= RISES))
         rises += counts * ~eventful
@@ -148,12 +148,9 @@ class Rates:
             raise SettingError(f"a rate needs the rows' times: give --time, for {listed(names)}")
         table = self.figures.of(names)
         moves, seconds = _steps(batch, names, table)
-        _, counts_down, counts_mishaps = _known(batch.inputs.schema.shape, names)
         with np.errstate(all="ignore"):
             rates = moves / seconds + 0.0
-        if counts_mishaps.any():
-            rates[counts_mishaps & (rates > 0) & (np.abs(moves) < LEAST_MISHAPS)] = 0
-        rates[np.where(counts_down, rates > 0, rates < 0) | too_large(rates)] = math.nan
+        rates[(rates * _directions(batch, names) < 0) | too_large(rates)] = math.nan
         # A reading that is held, or repeated, keeps its rate.
         rates = carried_on(rates, (seconds != 0) | np.isnan(moves), table[2])[1:]
         table[2] = rates[-1]

@@ -18,10 +18,8 @@ class Wrapper:
     own: tuple[str, ...] = ()
     clocks: tuple[str, ...] = ()  # those of its own fields that may give the time, the best first
     host: str | None = None  # the field that is the key, in a shape that holds metrics
-    # Patterns for the features that are known to be running totals.
-    rising: str | None = None
-    falling: str | None = None
-    mishaps: str | None = None  # rising ones, of which a healthy machine has a stray few
+    totals: str | None = None  # a pattern for the features that are known to be running totals
+    countdowns: str | None = None  # and for those that are counters if they keep falling
     trivia: tuple[str, ...] = ()  # fields that are ignored unless --features is given
 
     def owns(self, name: str) -> bool:
@@ -45,18 +43,15 @@ class Wrapper:
         return f"tags.{given}" if is_tag else self.field(given)
 
 
-# Telegraf's own totals. Errors and drops move too seldom to be found by their rises. A disk's space
-# creeps one way for months, so its level is always new, and only its rate can be learned.
-_RISING = (
-    r"net\..*\.(bytes|packets)_(sent|recv)"
+# Telegraf's own totals. Errors and drops move too seldom to be found by their rises.
+_TOTALS = (
+    r"net\..*\.((bytes|packets)_(sent|recv)|(err|drop)_(in|out))"
     r"|diskio\..*\.((merged_)?(reads|writes)|(read|write)_(bytes|time)|(weighted_)?io_time)"
-    r"|disk\..*\.(inodes_)?used(_percent)?"
 )
-_FALLING = r"disk\..*\.(inodes_)?free"
-_MISHAPS = r"net\..*\.(err|drop)_(in|out)"
+_COUNTDOWNS = r"disk\..*\.(inodes_)?free"
 # These say nothing of a host's health, and a login would otherwise page.
 _TRIVIA = "uptime", "n_users", "n_unique_users"
-_KNOWN = _RISING, _FALLING, _MISHAPS, _TRIVIA
+_KNOWN = _TOTALS, _COUNTDOWNS, _TRIVIA
 _METRIC = ("fields",), ("name", "tags", "timestamp", SERIES), ("timestamp",), "tags.host", *_KNOWN
 # `event` takes any field of a change event that is not listed here.
 _EVENT = "before", "source", "op", "ts_ms", "ts_us", "ts_ns", "transaction", "lsn", "txId", "event"

@@ -13,7 +13,6 @@ from streampca import Monitor
 from streampca.monitor.episodes import Episode, Reading
 from streampca.observe import register
 from streampca.observe.episode_series import MAX_LABEL_LENGTH, MOST_LISTED
-from streampca.observe.history import History
 from streampca.observe.metrics import PipelineCollector
 from streampca.pipeline.board import LINGER_SECONDS, Board
 from streampca.pipeline.events import Event
@@ -39,11 +38,10 @@ class Worker:
     def __init__(self):
         self.now = 1000.0
         stats = self.stats = Stats()
-        self.history = History(stats)
         stats.board = Board(lambda: self.now)
         self.post = stats.board.post
         self.registry = CollectorRegistry()
-        self.registry.register(PipelineCollector(stats, self.history))
+        self.registry.register(PipelineCollector(stats))
 
     def scrape(self, name="episode"):
         return samples(generate_latest(self.registry).decode(), name)
@@ -155,29 +153,11 @@ def test_a_run_from_a_saved_model_lists_its_open_episode(spawn, tmp_path):
     assert (labels["episode"], value) == ("1000", 1)
 
 
-def test_a_backlog_pages_only_for_what_is_recent_or_still_open():
+def test_a_producer_whose_clock_is_a_day_slow_pages_even_behind_a_lag():
     worker = Worker()
-    yesterday = time.time() - 86_400
     worker.stats.lag = 500
-    worker.history.latest_stamp = yesterday
-    worker.post([event(key, time=yesterday) for key in ("over", "lasting", "recent")])
-    assert worker.scrape() == []
-    assert worker.scrape("replaying") == [({}, 1)]
-    worker.history.latest_stamp = time.time()
-    worker.post([event("over", "closed", time=yesterday)])
-    worker.post([event("recent", "closed", time=time.time() - 600)])
-    assert {labels["key"]: value for labels, value in worker.scrape()} == {
-        "lasting": 1,
-        "recent": 0,
-    }
-
-
-def test_a_producer_whose_clock_is_a_day_slow_still_pages_and_resolves():
-    worker = Worker()
-    worker.stats.lag = 0
-    worker.history.latest_stamp = yesterday = time.time() - 86_400
     for change, value in (("opened", 1), ("closed", 0)):
-        worker.post([event("pump", change, time=yesterday)])
+        worker.post([event("pump", change, time=time.time() - 86_400)])
         assert [found for _, found in worker.scrape()] == [value]
 
 

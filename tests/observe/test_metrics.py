@@ -63,12 +63,6 @@ def test_health_fails_when_the_loop_is_stuck():
             fetch(f"{url}/healthz")
 
 
-def test_a_worker_serves_the_settings_for_its_alerts():
-    with serve(Stats(), "127.0.0.1", 0) as url:
-        for path in (ROOT / "grafana/alerts.yml", ROOT / "docker/alertmanager.yml"):
-            assert fetch(f"{url}/{path.name}") == path.read_text()
-
-
 def test_alert_rules():
     promtool("test", "rules", ROOT / "grafana/alerts.test.yml")
 

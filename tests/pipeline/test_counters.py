@@ -117,13 +117,22 @@ def test_a_disk_that_fills_fast_opens_an_episode():
     assert rates == pytest.approx({"disk./.used": 1e6, "disk./.free": -1e6}, rel=0.01)
 
 
-@pytest.mark.parametrize(("dropped", "blamed"), [(1, []), (600, [("net.eth0.drop_in",)])])
-def test_a_stray_drop_is_no_news_and_a_burst_is(dropped, blamed):
+@pytest.mark.parametrize("a_minute", [1, 600])
+def test_drops_that_begin_open_an_episode(a_minute):
     rows = list(telegraf_host())
-    for _, _, net in rows[2490:]:
-        net["fields"]["drop_in"] += dropped
+    for minute, (_, _, net) in enumerate(rows[2490:], 1):
+        net["fields"]["drop_in"] += a_minute * minute
     run = Run([metric for row in rows for metric in row])
-    assert [event.episode.features for event in run.events] == blamed
+    assert [event.episode.features for event in run.events] == [("net.eth0.drop_in",)]
+
+
+def test_a_disk_that_also_empties_is_learned_by_its_level():
+    rows = list(telegraf_host(300))
+    for (_, disk, _), noise in zip(rows, np.random.default_rng(0).normal(size=300), strict=True):
+        disk["fields"] |= {"used": 2e10 + 1e6 * noise, "free": 3e10 - 1e6 * noise}
+    assert Run([metric for row in rows for metric in row]).lane("h").counters == {
+        "net.eth0.drop_in"
+    }
 
 
 def test_uptime_and_logins_are_features_only_when_asked_for():
