@@ -4,8 +4,12 @@ Feature j contributes (Mz)_j^2 / M_jj, which is what would go if it alone were p
 Qin, "Reconstruction-based contribution for process monitoring", 2009). Unlike plain residuals,
 these are largest for the feature at fault. Its correlates still get a share, so an episode puts
 features right one after another, until what is left would not alarm.
+
+Features that are tied, as a processor's busy and idle shares are, cannot be put right one at a
+time. So where that fails, all that are out of their own range are put right together.
 """
 
+from functools import partial
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -21,6 +25,10 @@ LEAST_SHARE = 0.1
 # A feature is named beside the first if the rows cannot tell the two apart: if putting it right
 # instead leaves no more than this many squared deviations more.
 TIE = 4.0
+# In M, the direction in which tied columns move together has about RIDGE of their diagonal.
+FINE_RIDGE = RIDGE / 10_000
+MOST_TIED = 256
+OUTLYING = 9.0  # in squared deviations of a column's own spread
 
 
 class Metric(Protocol):
@@ -28,6 +36,10 @@ class Metric(Protocol):
 
     @property
     def diagonal(self) -> Array: ...
+
+    @property
+    def variances(self) -> Array:
+        """Each column's own, and infinity for a constant one."""
 
     def pull(self, deviations: Array) -> Array:
         """The deviations times M."""
@@ -83,11 +95,34 @@ def culprits(metric: Metric, suspects: list[Suspect], first_input: int) -> dict[
         pull = metric.pull(deviations)
         allowed = float(deviations[row] @ pull[row]) / chosen.anomaly
         named, rivals = _select(metric, deviations, pull, holes, allowed, first_input)
+        is_explained = partial(_is_explained, metric, deviations, pull, allowed)
+        if not is_explained(holes + named):
+            outlying = _outlying(metric, deviations, holes, first_input)
+            if outlying and is_explained(holes + outlying):
+                named, rivals = outlying, []
         errors = _errors(metric, pull[row], named, holes)
         for rival in rivals:
             if rival not in errors:
                 errors[rival] = _errors(metric, pull[row], [rival], holes)[rival]
     return errors
+
+
+def _is_explained(
+    metric: Metric, deviations: Array, pull: Array, allowed: float, free: list[int]
+) -> bool:
+    """Whether the rows would be quiet with these columns put right."""
+    errors = _moves(metric, pull.T, free).T
+    left = np.vecdot(deviations, pull) - np.vecdot(pull[:, free], errors)
+    return bool(left.mean() <= allowed)
+
+
+def _outlying(metric: Metric, deviations: Array, holes: list[int], first: int) -> list[int]:
+    """The columns that are far from their own means, the farthest first."""
+    squares = (deviations**2).mean(axis=0) / metric.variances
+    squares[holes] = squares[:first] = 0
+    order = (-squares).argsort(kind="stable")[:MOST_TIED]
+    columns: list[int] = order[squares[order] > OUTLYING].tolist()
+    return columns
 
 
 def _select(
@@ -100,7 +135,7 @@ def _select(
     while len(named) < MOST_NAMED:
         free = holes + named
         columns = _columns(metric, free, pull.shape[1])
-        weights = solved(columns[:, free], columns) if free else columns
+        weights = solved(columns[:, free], columns, FINE_RIDGE) if free else columns
         left = pull - pull[:, free] @ weights
         diagonal = metric.diagonal - (columns * weights).sum(axis=0)
         gains = _gains(left, diagonal * (diagonal > 1e-9 * metric.diagonal)).sum(axis=0)
@@ -124,19 +159,20 @@ def _columns(metric: Metric, columns: list[int], width: int) -> Array:
     return metric.pull(units)
 
 
+def _moves(metric: Metric, pull: Array, free: list[int]) -> Array:
+    """How far these columns must move back to lower the index most. `pull` is (d,) or (d, n)."""
+    return solved(_columns(metric, free, len(pull))[:, free], pull[free], FINE_RIDGE)
+
+
 def _errors(metric: Metric, pull: Array, named: list[int], holes: list[int]) -> dict[int, float]:
-    free = named + holes
-    if not named:
-        return {}
-    errors = solved(_columns(metric, free, len(pull))[:, free], pull[free])
-    return dict(zip(named, errors.tolist(), strict=False))
+    return dict(zip(named, _moves(metric, pull, named + holes).tolist(), strict=False))
 
 
-def solved(matrix: Array, right: Array) -> Array:
+def solved(matrix: Array, right: Array, ridge: float = RIDGE) -> Array:
     """Solves a symmetric system that may be singular, whatever the units of its columns."""
     diagonal = matrix.diagonal()
     scale = np.sqrt(np.where(diagonal > 0, diagonal, 1))
     scaled = matrix / np.outer(scale, scale)
-    scaled.flat[:: len(scaled) + 1] += RIDGE
+    scaled.flat[:: len(scaled) + 1] += ridge
     solution: Array = (np.linalg.solve(scaled, (right.T / scale).T).T / scale).T
     return solution

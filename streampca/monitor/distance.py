@@ -62,6 +62,10 @@ class Mahalanobis:
         """The inverse covariance's diagonal: one over each column's variance given the others."""
         return squares(self.whitening)
 
+    @property
+    def variances(self) -> Array:
+        return np.where(self.live, self.covariance.diagonal() + self.floor, np.inf)
+
     @cached_property
     def rank(self) -> float:
         """How many directions vary by more than the noise that was added to them."""

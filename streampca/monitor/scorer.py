@@ -64,6 +64,7 @@ class _Combined(NamedTuple):
     gains: Array  # (k,)
     rest: float
     scale: Array  # (d,), infinite for a constant column
+    variances: Array  # (d,), and the same
 
     @property
     def diagonal(self) -> Array:
@@ -286,7 +287,8 @@ class Scorer:
         t2_limit, spe_limit = self._limits
         gains = self._inverse_variances / t2_limit - 1 / spe_limit
         scale = np.where(self.basis.var > 0, self.basis.scale, np.inf)
-        return _Combined(self.axes, gains, 1 / spe_limit, scale)
+        variances = np.where(self.basis.var > 0, self.basis.var, np.inf)
+        return _Combined(self.axes, gains, 1 / spe_limit, scale, variances)
 
     def expected(self, row: Array, columns: list[int]) -> Array:
         """The mean of some of a row's columns, given its other values."""
