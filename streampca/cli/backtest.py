@@ -9,6 +9,7 @@ import click
 
 from streampca.cli.options import with_settings
 from streampca.cli.summary import json_option, printable
+from streampca.core.errors import DataError
 from streampca.pipeline.settings import Settings, spelled
 
 if TYPE_CHECKING:
@@ -60,6 +61,8 @@ def command(
         batches = sources.read(files, driver.selection, stop, advance, replay=True, label=label)
         outputs = [rejects, *episodes, backtest, *reporters]
         driver.run(_labelled(batches, driver.selection, backtest), outputs)
+    if not backtest.rows:
+        raise DataError(f"{fitting.title_of(files)}: there are no rows")
     if settings.save or report:
         driver.refresh()
     if settings.save:

@@ -10,10 +10,11 @@ import pytest
 
 from streampca.core.errors import DataError
 from streampca.files import order, sources
+from streampca.pipeline import dates
 from streampca.pipeline.census import Field
 from streampca.pipeline.selection import Selection
 from streampca.pipeline.settings import Settings
-from streampca.pipeline.times import since_midnight
+from streampca.pipeline.times import seconds_of, since_midnight
 from tests.commands import json_lines, streampca
 
 ROWS = 700
@@ -195,3 +196,23 @@ def test_times_of_day():
     texts = ["18:30", "18.30.00", "6:30:00 PM", "12:00:01.5 am"]
     assert list(map(since_midnight, texts)) == [66_600, 66_600, 66_600, 1.5]
     assert np.isnan(list(map(since_midnight, ["18.30", "25:00", None]))).all()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "2027-01-24 10:00:00 UTC",
+        "24.01.2027 10:00:00,000",
+        "01/24/2027 12:00:00 +02:00",
+        "24/Jan/2027:10:00:00 +0000",
+        "1/24/2027, 10:00:00 AM",
+    ],
+)
+def test_zones_and_marks_after_a_date(text):
+    (pattern,) = dates.patterns(Field("when", others={0: text}))
+    assert seconds_of([text], pattern)[0] == pd.Timestamp("2027-01-24 10:00Z").timestamp()
+
+
+def test_an_empty_export_is_no_quiet_history(tmp_path):
+    (tmp_path / "empty.csv").touch()
+    assert "no rows" in streampca("backtest", tmp_path / "empty.csv", status=1).stderr
