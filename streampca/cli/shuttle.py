@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterator
+from contextlib import nullcontext
 from itertools import count
 from typing import NamedTuple
 from urllib.request import ProxyHandler, build_opener
@@ -13,7 +14,7 @@ from river import datasets
 
 from streampca.cli import jobs
 from streampca.cli.summary import describe_model
-from streampca.files.sources import json_lines
+from streampca.files.sources import json_lines, quietly
 from streampca.observe.server import serve
 from streampca.pipeline.blueprint import Blueprint
 from streampca.pipeline.driver import Driver
@@ -65,9 +66,10 @@ def play(settings: Settings) -> None:
     driver = Driver(blueprint, blueprint.selection(), Stats("demo", NOTE))
     faults: list[Fault] = []
     click.echo(NOTE.replace(". ", ".\n") + "\n")
+    is_live = settings.port is not None
     with serve(driver.stats, settings.host, settings.port or 0) as url:
-        chunks = _chunks(faults, settings.port is not None, stop)
-        driver.run(json_lines(chunks, driver.selection), [])
+        with nullcontext() if is_live else quietly():  # or each spike has a line in the log
+            driver.run(json_lines(_chunks(faults, is_live, stop), driver.selection), [])
         with build_opener(ProxyHandler({})).open(f"{url}/metrics") as answer:
             metrics = answer.read().decode().splitlines()
     click.echo()
@@ -80,8 +82,9 @@ def play(settings: Settings) -> None:
         episodes = lane.stream.tracker.episodes.recent
         during = [e for e in episodes if e.start < end and e.last >= fault.start]
         verdict = "missed"
-        if during:
-            verdict = f"{during[0].alarms} alarms, blamed on {during[0].features[0]}"
+        if during:  # a spike's episode may already have been open
+            own = min(during, key=lambda episode: abs(episode.start - fault.start))
+            verdict = f"{own.alarms} alarms, blamed on {own.features[0]}"
         click.echo(f"  {fault.sensor} from row {fault.start:,}: {verdict}")
     click.echo("\nFrom /metrics")
     for line in metrics:

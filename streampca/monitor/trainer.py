@@ -109,8 +109,9 @@ class LocalTrainer(Baseline):
         if for_good or not trusted or self._provisional.is_mode(self.reference(), now):
             self._provisional.former = None
         self._reference = None
+        cause = "was judged" if for_good else "has persisted, so it is now"
         log.warning(
-            "new baseline: a shift has persisted, so it is now normal"
+            f"new baseline: a shift {cause} normal"
             f"{' unless the rows go back' if self._provisional.former else ' for good'}; "
             f"what was learned before keeps {factor:.0%} of its weight"
         )

@@ -154,10 +154,13 @@ class Lane:
         return parts
 
     def _kept(self, batch: Batch) -> Batch:
-        """Assembled rows without the series that the settings leave out."""
-        if not (self._assembler and (self._schema.ignored or self._schema.wanted)):
+        """Assembled rows without the series that the settings leave out, if any value is left."""
+        if not self._assembler:
             return batch
-        batch = _with_columns(batch, tuple(filter(self._schema.keeps, batch.names)))
+        if self._schema.ignored or self._schema.wanted:
+            batch = _with_columns(batch, tuple(filter(self._schema.keeps, batch.names)))
+        if batch.complete and batch.names:
+            return batch
         return batch.take(np.flatnonzero(~np.isnan(batch.rows).all(axis=1)))
 
     def _timed(self, batch: Batch) -> Batch:

@@ -74,7 +74,10 @@ class Pivot:
         """The records' values, and the records that are refused for want of a column."""
         width = len(fields)
         values = rows.ravel()
-        present = (values == values).nonzero()[0]
+        is_read = values == values
+        if self._bare in fields and not is_read.all():  # a record with no value is kept as a hole
+            is_read[fields.index(self._bare) :: width] |= np.isnan(rows).all(axis=1)
+        present = is_read.nonzero()[0]
         records = present if width == 1 else present // width
         pairs = series.codes[records].astype(np.intp, copy=False)
         if width > 1:
@@ -152,6 +155,7 @@ class Pivot:
             self._note_whole(block, ticks, ~holed)
         else:
             self._note_whole(block, ticks, slice(None))
+        block[READ_AT][np.isnan(block[VALUE])] = np.nan
         shown = self._history[LAST_ROW] > NEVER
         if shown.all():
             return Rows(tuple(self._columns), slots * every, *block)

@@ -29,12 +29,20 @@ def screened(
         values = np.column_stack([late[name] for name in sorted(late)])
         rows = np.hstack([rows, np.where(too_large(values), np.nan, values)])
         names += tuple(sorted(late))
-    if schema.quality:
-        problems = bad_readings(carried.labels([schema.quality], "")) | problems
+    # A series' lone reading may be a hole, which ends the holding of the value before it.
+    is_one_cell = bool(schema.series and schema.bare)
+    if schema.quality and (bad := bad_readings(carried.labels([schema.quality], ""))):
+        if is_one_cell:
+            rows = rows.astype(np.float64)
+            rows[list(bad)] = np.nan
+        else:
+            problems = bad | problems
     for value in selection.missing_numbers:
         rows = np.where(rows == rows.dtype.type(value), np.nan, rows)
     complete = bool(names) and (not rows.size or is_ordinary(rows))
     if not complete:
+        if not is_one_cell:
+            problems = dict.fromkeys(_empty(rows), NO_FEATURE) | problems
         _refuse_values(rows, names, problems, selection.holes)
     places = np.arange(len(rows))
     return Batch(
@@ -59,12 +67,15 @@ def _times(carried: Carried, schema: Schema) -> Array | None:
     return seconds
 
 
+def _empty(rows: Array) -> list[int]:
+    places: list[int] = np.flatnonzero(np.isnan(rows).all(axis=1)).tolist()
+    return places
+
+
 def _refuse_values(
     rows: Array, names: tuple[str, ...], problems: Problems, takes_holes: bool
 ) -> None:
     holes = np.isnan(rows)
-    for place in np.flatnonzero(holes.all(axis=1)).tolist():
-        problems.setdefault(place, NO_FEATURE)
     refused = too_large(rows) if takes_holes else too_large(rows) | holes
     for place in np.flatnonzero(refused.any(axis=1)).tolist():
         column = int(refused[place].argmax())

@@ -88,6 +88,7 @@ class Assembler:
 
     def __init__(self, every: float | None, bare: str | None) -> None:
         self.every = every
+        self._bare = bare
         self._pivot = Pivot(bare)
         self._sample = Sample({}, [], 0)
         self._held: list[Array] = []  # by value: time, column, value, and 1 for a record's first
@@ -97,7 +98,7 @@ class Assembler:
     def step(self, batch: Batch) -> Batch:
         """Takes the next records, and returns the rows that they close."""
         output = Output(batch.rejects, batch.skipped)
-        batch = _usable(batch, output)
+        batch = _usable(batch, self._bare, output)
         start = 0
         size = len(batch)
         while start < len(batch):
@@ -314,8 +315,8 @@ class Assembler:
         )
 
 
-def _usable(batch: Batch, output: Output) -> Batch:
-    """The records that have a time, a series and a value. One with no value is only skipped."""
+def _usable(batch: Batch, bare: str | None, output: Output) -> Batch:
+    """The records that have a time and a series. One that says nothing is only skipped."""
     if not len(batch):
         return batch
     assert batch.series is not None
@@ -324,7 +325,9 @@ def _usable(batch: Batch, output: Output) -> Batch:
     named = timed
     if None in batch.series.values:
         named = timed & np.array([v is not None for v in batch.series.values])[batch.series.codes]
-    usable = named if batch.complete else named & ~np.isnan(batch.rows).all(1)
+    usable = (
+        named if batch.complete or bare in batch.names else named & ~np.isnan(batch.rows).all(1)
+    )
     if usable.all():
         return batch
     output.reject(batch, ~timed, NO_TIME)

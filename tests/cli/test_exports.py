@@ -102,15 +102,17 @@ def test_long_exports(tmp_path, layout):
 
 
 @pytest.mark.parametrize(("good", "bad"), [("Good", "Bad"), (192, 24)])
-def test_a_reading_of_bad_quality_is_set_aside(tmp_path, good, bad):
-    frame = long().assign(Quality=good)
+def test_a_reading_of_bad_quality_is_a_hole_as_a_blank_one_is(tmp_path, good, bad):
     places = [900, 903, 906]
-    frame.loc[places, ["Value", "Quality"]] = [0, bad]
-    marked, without = written(tmp_path, [frame, long().drop(places)])
-    done = streampca("backtest", marked, "--series", "Tag", "--json")
-    assert done.stdout == streampca("backtest", without, "--series", "Tag", "--json").stdout
-    assert json.loads(done.stdout)["episodes"][-1]["row"] == FAULT
-    assert [reject["at"] for reject in json_lines(done.stderr)] == [p + 2 for p in places]
+    marked = long().assign(Quality=good)
+    marked.loc[places, ["Value", "Quality"]] = [0, bad]
+    blank = long()
+    blank.loc[places, "Value"] = None
+    paths = written(tmp_path, [marked, blank])
+    first, second = (streampca("backtest", path, "--series", "Tag", "--json") for path in paths)
+    assert first.stdout == second.stdout
+    assert [episode["row"] for episode in json.loads(first.stdout)["episodes"]] == [FAULT]
+    assert "0 rejected, 0 skipped, 3 holes" in streampca("run", paths[0], "--series", "Tag").stderr
 
 
 def test_annotated_csv_of_influxdb(tmp_path):

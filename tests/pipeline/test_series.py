@@ -110,7 +110,8 @@ def test_a_disorderly_stream_gives_one_result_however_it_is_cut(seed, monkeypatc
                 odd = [0, -30, 30, rng.uniform(50, 5000), -now, 2e9, nan]
                 time = now + rng.uniform(-2, 2) + rng.choice(odd, p=[0.82] + [0.03] * 6)
                 fields = rng.permutation(["value", "x"])[: rng.choice(3, p=[0.02, 0.6, 0.38])]
-                records.append((time, name, {str(field): rng.normal() for field in fields}))
+                values = {str(field): rng.normal() for field in fields}
+                records.append((time, name, values or {"value": nan}))
     every = [10, None][seed % 2]
     whole = assemble(records, every)
     assert whole[0]
@@ -257,3 +258,11 @@ def test_state_stays_flat_over_a_month_of_series_that_come_and_go():
         state = assembler.state()["pivot"]
         sizes.append(state["open"].size + state["history"].size)
     assert max(sizes) == max(sizes[:3])
+
+
+def test_a_reading_with_no_value_ends_the_holding_of_the_one_before():
+    records = polls(range(20)) + polls(range(20, 23), "ab") + polls([23])
+    records.insert(60, (T0 + 200, "c", {"value": nan}))
+    rows, rejects, skipped = assemble(records)
+    assert ["c" in row for _, row in rows[19:]] == [True, False, False, False, True]
+    assert (rejects, skipped) == ({}, 0)
