@@ -9,6 +9,19 @@ import pytest
 from tests.commands import COMMAND, Background
 from tests.kafka.rig import SCRIPT, VERSION, App, Broker
 
+# These start a broker, a registry, Spark or a browser.
+SLOW_FIXTURES = {"kafka_classpath", "real_registry", "spark", "session", "browser"}
+
+
+def pytest_collection_modifyitems(items):
+    """Without TESTS_LONG, of the tests on those parts only a few, marked `always`, are run."""
+    if os.environ.get("TESTS_LONG"):
+        return
+    for item in items:
+        is_slow = not SLOW_FIXTURES.isdisjoint(getattr(item, "fixturenames", ()))
+        if is_slow and not item.get_closest_marker("always"):
+            item.add_marker(pytest.mark.skip(reason="it is a long test: set TESTS_LONG=1"))
+
 
 def unavailable(reason):
     """Skips for lack of an outside part, unless the run is one that must have them all."""

@@ -52,6 +52,7 @@ def test_the_monitoring_example(tmp_path):
     assert "<html" in (tmp_path / "report.html").read_text()
 
 
+@pytest.mark.always
 def test_the_kafka_examples(broker):
     (text,) = examples("docs/kafka.md", "sh")
     (pipeline,) = (text for text in examples("README.md", "sh") if "kafka://" in text)

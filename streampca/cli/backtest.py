@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from streampca.cli.help import Command
 from streampca.cli.options import with_settings
 from streampca.cli.summary import json_option, printable
 from streampca.core.errors import DataError
@@ -20,7 +21,9 @@ if TYPE_CHECKING:
 SHOWN_EPISODES = 200
 
 
-@click.command("backtest", short_help="Replay history, and list the episodes that it would raise.")
+@click.command(
+    "backtest", cls=Command, short_help="Replay history, and list the episodes that it would raise."
+)
 @click.argument("files", nargs=-1, required=True)
 @click.option(
     "--label", metavar="COLUMN", help="A column that marks known incidents, such as 0 and 1."

@@ -2,11 +2,12 @@
 
 import click
 
+from streampca.cli.help import Command
 from streampca.cli.options import with_settings
 from streampca.pipeline.settings import Settings
 
 
-@click.command("demo", short_help="See it work on real telemetry; needs no broker.")
+@click.command("demo", cls=Command, short_help="See it work on real telemetry; needs no broker.")
 @with_settings("serve")
 def command(settings: Settings) -> None:
     """Stream NASA's Shuttle telemetry through the pipeline, with sensor faults injected.

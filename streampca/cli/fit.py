@@ -2,13 +2,14 @@
 
 import click
 
+from streampca.cli.help import Command
 from streampca.cli.options import with_settings
 from streampca.cli.summary import describe_lanes, json_option
 from streampca.core.errors import SettingError
 from streampca.pipeline.settings import Settings
 
 
-@click.command("fit", short_help="PCA of whole files, of any size.")
+@click.command("fit", cls=Command, short_help="PCA of whole files, of any size.")
 @click.argument("files", nargs=-1, required=True)
 @click.option(
     "--scores", metavar="OUT", help="Write each row's scores: .csv, .jsonl, .parquet or .npy."

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from streampca.cli.help import Command
 from streampca.cli.options import with_settings
 from streampca.cli.summary import describe, describe_lanes, json_option
 from streampca.core.errors import DataError, SettingError
@@ -13,7 +14,9 @@ if TYPE_CHECKING:
     from streampca.pipeline.blueprint import Blueprint
 
 
-@click.command("inspect", short_help="Describe a saved model, or one published on Kafka.")
+@click.command(
+    "inspect", cls=Command, short_help="Describe a saved model, or one published on Kafka."
+)
 @click.argument("place", metavar="MODEL")
 @click.option(
     "--id",

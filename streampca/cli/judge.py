@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from streampca.cli.help import Command
 from streampca.cli.options import with_settings
 from streampca.pipeline.settings import Settings
 
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("streampca")
 
 
-@click.command("judge", short_help="Say whether an episode was normal, or a fault.")
+@click.command("judge", cls=Command, short_help="Say whether an episode was normal, or a fault.")
 @click.argument("target")
 @click.argument("episode")
 @click.argument("verdict", type=click.Choice(["normal", "fault"]))

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from streampca.cli.help import Command
 from streampca.cli.options import with_settings
 from streampca.cli.summary import describe_model, json_option
 from streampca.core.errors import SettingError
@@ -13,7 +14,9 @@ if TYPE_CHECKING:
     from streampca.pipeline.blueprint import Blueprint
 
 
-@click.command("merge", short_help="Join models of separate rows into the model of them all.")
+@click.command(
+    "merge", cls=Command, short_help="Join models of separate rows into the model of them all."
+)
 @click.argument("paths", metavar="MODELS...", nargs=-1, required=True)
 @json_option
 @with_settings("--save")

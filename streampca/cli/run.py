@@ -7,6 +7,7 @@ from contextlib import ExitStack
 
 import click
 
+from streampca.cli.help import Command
 from streampca.cli.options import with_settings
 from streampca.core.errors import SettingError
 from streampca.pipeline.settings import Settings
@@ -14,7 +15,7 @@ from streampca.pipeline.settings import Settings
 log = logging.getLogger("streampca")
 
 
-@click.command("run", short_help="Score a stream, and learn from it as it goes.")
+@click.command("run", cls=Command, short_help="Score a stream, and learn from it as it goes.")
 @click.argument("source")
 @click.argument("sink", default="-")
 @with_settings("input", "model", "limit", "stream", "serve", "cluster", "kafka")

@@ -5,12 +5,13 @@ from dataclasses import replace
 
 import click
 
+from streampca.cli.help import Command
 from streampca.cli.options import with_settings
 from streampca.core.errors import SettingError
 from streampca.pipeline.settings import Settings
 
 
-@click.command("transform", short_help="Score files on a saved model.")
+@click.command("transform", cls=Command, short_help="Score files on a saved model.")
 @click.argument("files", nargs=-1, required=True)
 @click.option(
     "-o", "--output", default="-", metavar="OUT", help="Default: JSON lines on standard output."

@@ -41,7 +41,6 @@ class Driver:
         self._announced: Schema | None = None
         self._settle_at = float("inf")
         self._resumes_episodes = False  # whether this step met a lane saved with open ones
-        stats.trackers = self.engine.trackers
         stats.lanes = lambda: list(self.engine.lanes.values())
 
     def _new_lane(self, name: str, schema: Schema) -> Lane:

@@ -10,7 +10,6 @@ import numpy as np
 
 from streampca.core.errors import DataError
 from streampca.core.rows import Array
-from streampca.monitor.tracker import Tracker
 from streampca.pipeline.batch import Batch, Inputs
 from streampca.pipeline.clock import StreamClock
 from streampca.pipeline.events import Event, Ruling, owner_of
@@ -88,9 +87,6 @@ class Engine:
                 self.changed.add(name)
                 parts += self.lanes[name].events(inputs)
         return Outputs.of(Batch.empty(inputs), parts)
-
-    def trackers(self) -> list[Tracker]:
-        return [lane.stream.tracker for lane in list(self.lanes.values())]
 
     def keep(self, name: str, lane: Lane) -> Lane:
         self._label(lane, lane.key)

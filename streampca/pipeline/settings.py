@@ -44,6 +44,15 @@ class Settings:
     ignore: tuple[str, ...] = _setting(
         "input", str, "Fields to carry through and not learn, as a,b.", (), split=True
     )
+    counter: tuple[str, ...] = _setting(
+        "input", str, "Running totals, learned as rates. Default: what only rises.", (), split=True
+    )
+    gauge: tuple[str, ...] = _setting(
+        "input", str, "Fields to learn as they are, even if they only rise.", (), split=True
+    )
+    missing_value: tuple[str, ...] = _setting(
+        "input", str, "A value that means missing, such as -200. May be repeated.", ()
+    )
     time: str | None = _setting(
         "input", str, "The field with each record's time, or 'none'. Default: one that holds times."
     )
@@ -64,15 +73,6 @@ class Settings:
     )
     every: float | None = _setting(
         "input", duration, "With --series, a row every 10s, 5m... Default: the records' cadence."
-    )
-    counter: tuple[str, ...] = _setting(
-        "input", str, "Running totals, learned as rates. Default: what only rises.", (), split=True
-    )
-    gauge: tuple[str, ...] = _setting(
-        "input", str, "Fields to learn as they are, even if they only rise.", (), split=True
-    )
-    missing_value: tuple[str, ...] = _setting(
-        "input", str, "A value that means missing, such as -200. May be repeated.", ()
     )
     format: str | None = _setting(
         "input", FORMATS, "The input's format. Default: from its name or first bytes."
@@ -172,15 +172,15 @@ class Settings:
         "kafka", float, "On a slow topic, refresh this often. Default: 60.", 60.0
     )
     per_key: bool = _setting("kafka", bool, "Keep a monitor for each message key.", False)
+    accept_gaps: bool = _setting(
+        "kafka", bool, "Go on although input or offsets have expired or been moved.", False
+    )
     schema_registry: str | None = _setting(
         "kafka", str, "The URL of a registry, for Avro, Protobuf and JSON Schema records."
     )
     proto: str | None = _setting("kafka", str, "A descriptor set, for Protobuf records.")
     proto_message: str | None = _setting(
         "kafka", str, "With --proto, the records' message. Default: the only outermost one."
-    )
-    accept_gaps: bool = _setting(
-        "kafka", bool, "Go on although input or offsets have expired or been moved.", False
     )
 
     @property

@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import pty
+import re
 import signal
 import subprocess
 import sys
@@ -435,3 +436,10 @@ def test_the_demo_finds_its_faults():
             in shown.partition(f"  {sensor} from row")[2].splitlines()[0]
         )
     assert 'streampca_records_total{outcome="emitted"} 45586' in shown
+
+
+def test_help_groups_the_options_by_purpose():
+    sections = dict(re.findall(r"^(\w.*):\n((?:  .*\n)+)", streampca("run", "--help").stdout, re.M))
+    assert "--series" in sections["Times, keys and series"]
+    assert "--episodes" in sections["Alarms and episodes"]
+    assert re.findall(r"--[\w-]+", sections["Options"]) == ["--config", "--help"]

@@ -99,6 +99,7 @@ def test_a_backlog_in_skewed_partitions_is_read_in_time_order(either, tmp_path):
         assert [facts["n_samples"] for facts in keys] == [len(records) // 6] * 2
 
 
+@pytest.mark.always
 def test_rows_and_episodes_come_out_once_through_kills(app):
     records = one_sensor_a_record(1500)
     for record in records:
