@@ -53,7 +53,7 @@ def fit(
         if getattr(empty.options, name):
             raise SettingError(f"{name} cannot go with Spark: a frame's rows have no order")
     chosen = empty.features.names if empty.started else None
-    inputs, names, vector = _inputs(frame, columns, chosen, weight)
+    rows, names, vector = _inputs(frame, columns, chosen, weight)
     if names:
         empty = Model(empty.options, empty.kernel)
         empty.start(Features(len(names), names))
@@ -63,10 +63,9 @@ def fit(
         own = copy.deepcopy(empty)
         try:
             for batch in filter(len, batches):
-                values = batch.columns
-                shares = values.pop().to_numpy(zero_copy_only=False) if weight else None
+                shares = batch[1].to_numpy(zero_copy_only=False) if weight else None
                 with own.threads():
-                    own.add(*own.admit(_rows(values), shares))
+                    own.add(*own.admit(_rows(batch[0]), shares))
         except StreamPCAError as error:
             problem = f"partition {_partition()}, after {own.n_samples} rows: {error}"
             yield pa.RecordBatch.from_pylist([_part(empty, problem)], PARTS_IN_ARROW)
@@ -76,7 +75,7 @@ def fit(
     def merge(parts: Iterable[Any]) -> list[Any]:
         return [_part(*_merged(empty, parts))]
 
-    selected = frame.select(*(c.alias(f"c{index}") for index, c in enumerate([*inputs, *weights])))
+    selected = frame.select(*(c.alias(f"c{index}") for index, c in enumerate([rows, *weights])))
     # Counting the partitions runs the frame's shuffles. The same RDD goes on, so they run once.
     parts = selected.mapInArrow(learn, PARTS).rdd
     while (count := parts.getNumPartitions()) > FAN_IN:
@@ -112,11 +111,11 @@ def transform(
         raise SettingError("smoothing cannot go with Spark: a frame's rows have no order")
     width = pca.n_features_in_
     known = model_of(pca).features.names
-    inputs, names, _ = _inputs(frame, columns, known, None)
-    if names and known and tuple(names) != known:
-        inputs = _inputs(frame, None, known, None)[0] if set(names) == set(known) else []
-    if names and len(inputs) != width:
+    rows, names, _ = _inputs(frame, columns, known, None)
+    if names and (len(names) != width or (known and set(names) != set(known))):
         raise DataError(f"the columns {listed(names)} are not the model's {width} features")
+    if names and known:
+        rows = _inputs(frame, list(map(str, known)), known, None)[0]  # in the model's order
     kinds = (
         {"scores": "array<double>"} | (FIGURES if model is not pca else {}) | {"rejected": "string"}
     )
@@ -127,11 +126,10 @@ def transform(
 
     def score(batches: Iterator[pa.Array]) -> Iterator[pa.Array]:
         for batch in batches:
-            yield pa.concat_arrays(list(_scored(frozen, batch.flatten(), list(kinds))))
+            yield pa.concat_arrays(list(_scored(frozen, batch, list(kinds))))
 
     schema = ", ".join(f"{name} {kind}" for name, kind in kinds.items())
-    packed = functions.struct(*(column.alias(f"c{index}") for index, column in enumerate(inputs)))
-    result = arrow_udf(score, f"struct<{schema}>", ArrowUDFType.SCALAR_ITER)(packed)
+    result = arrow_udf(score, f"struct<{schema}>", ArrowUDFType.SCALAR_ITER)(rows)
     return frame.withColumns({prefix + name: result[name] for name in kinds})
 
 
@@ -145,8 +143,8 @@ def _inputs(
     columns: str | Sequence[str] | None,
     known: Sequence[Any] | None,
     weight: str | None,
-) -> tuple[list[Column], list[str] | None, str | None]:
-    """What to send to Python, and either the features' names or the vector's."""
+) -> tuple[Column, list[str] | None, str | None]:
+    """The one column to send to Python, and either the features' names or the vector's."""
     kinds = {entry.name: entry.dataType for entry in frame.schema}
     if columns is None and known:
         vector = str(known[0]).removesuffix("[0]")
@@ -161,7 +159,7 @@ def _inputs(
     if absent := [name for name in [*names, *filter(None, [weight])] if name not in kinds]:
         raise DataError(f"the frame lacks {listed(absent)}")
     if len(names) == 1 and isinstance(kinds[names[0]], VectorUDT):
-        return [functions.unwrap_udt(_column(names[0]))], None, names[0]
+        return functions.unwrap_udt(_column(names[0])), None, names[0]
     is_array = len(names) == 1 and isinstance(kinds[names[0]], types.ArrayType)
     elements = {
         name: getattr(kinds[name], "elementType", None) if is_array else kinds[name]
@@ -176,34 +174,31 @@ def _inputs(
     if not names:
         raise DataError("the frame has no numeric column: name an array or a vector column")
     if is_array:
-        return [_column(names[0]).cast("array<double>")], None, names[0]
-    return [_column(name).cast("double") for name in names], names, None
+        return _column(names[0]).cast("array<double>"), None, names[0]
+    return functions.array(*(_column(name).cast("double") for name in names)), names, None
 
 
-def _rows(columns: list[pa.Array]) -> Rows:
-    """Nulls become NaN."""
-    first = columns[0]
-    if pa.types.is_floating(first.type):
-        return np.array([column.to_numpy(zero_copy_only=False) for column in columns]).T
-    if first.null_count:
+def _rows(column: pa.Array) -> Rows:
+    """Takes arrays or MLlib vectors. A null value becomes NaN."""
+    if column.null_count:
         raise DataError("a vector is null")
-    is_vector = pa.types.is_struct(first.type)
-    _, sizes, indices, lists = first.flatten() if is_vector else [first] * 4
+    is_vector = pa.types.is_struct(column.type)
+    _, sizes, indices, lists = column.flatten() if is_vector else [column] * 4
     widths = lengths = lists.value_lengths().to_numpy()
-    values, is_sparse = lists.flatten().to_numpy(zero_copy_only=False), np.zeros(len(first), bool)
+    values, is_sparse = lists.flatten().to_numpy(zero_copy_only=False), np.zeros(len(column), bool)
     if is_vector:
         is_sparse = sizes.is_valid().to_numpy(zero_copy_only=False)
         widths = np.where(is_sparse, sizes.fill_null(0).to_numpy(), lengths)
     if widths.min() != widths.max():
         raise DataError(f"the vectors have from {widths.min()} to {widths.max()} values")
     if not is_sparse.any():
-        return values.reshape(len(first), widths[0])
+        return values.reshape(len(column), widths[0])
     from scipy import sparse
 
     starts = np.r_[0, lengths.cumsum()]
     places = np.arange(len(values)) - starts[:-1].repeat(lengths)
     places[is_sparse.repeat(lengths)] = indices.flatten().to_numpy()
-    return sparse.csr_array((values, places, starts), shape=(len(first), widths[0]))
+    return sparse.csr_array((values, places, starts), shape=(len(column), widths[0]))
 
 
 def _partition() -> int:
@@ -230,13 +225,13 @@ def _merged(empty: Model, parts: Iterable[Any]) -> tuple[Model, str | None]:
 
 
 def _scored(
-    model: StreamingPCA | Monitor, columns: list[pa.Array], names: list[str]
+    model: StreamingPCA | Monitor, column: pa.Array, names: list[str]
 ) -> Iterator[pa.Array]:
     """A batch with a bad row is halved until that row is alone."""
-    count, problem = len(columns[0]), None
+    count, problem = len(column), None
     figures: dict[str, Array] = {}
     try:
-        rows = _rows(columns)
+        rows = _rows(column)
         figures = (
             vars(model.score(rows))
             if isinstance(model, Monitor)
@@ -245,7 +240,7 @@ def _scored(
     except DataError as error:
         if count > 1:
             for half in (slice(count // 2), slice(count // 2, None)):
-                yield from _scored(model, [column[half] for column in columns], names)
+                yield from _scored(model, column[half], names)
             return
         problem = str(error).removeprefix("row 0, ")
     arrays = [pa.nulls(1, pa.list_(pa.float64()))]
