@@ -189,6 +189,15 @@ def _is_record(chunk: bytes) -> bool:
     return has_known_shape(chunk.lstrip().partition(b"\n")[0])
 
 
+def _lines_of(chunk: bytes) -> Sequence[bytes | None]:
+    """A blank line is None."""
+    lines = chunk.split(b"\n")
+    lines.pop()
+    if all(map(bytes.strip, lines)):
+        return lines
+    return [line if line.strip() else None for line in lines]
+
+
 def json_lines(chunks: Iterable[bytes | None], selection: Selection) -> Iterator[Batch | None]:
     decoder, line = None, 0
     for chunk in chunks:
@@ -199,7 +208,7 @@ def json_lines(chunks: Iterable[bytes | None], selection: Selection) -> Iterator
             line += 1
             yield chunk.rejected(line, selection.schema)
             continue
-        values = [value if value.strip() else None for value in chunk.split(b"\n")[:-1]]
+        values = _lines_of(chunk)
         if not line and ONE_DOCUMENT.match(chunk) and not _is_record(chunk):
             raise DataError("it is one JSON document, not a record on each line: try jq -c '.[]'")
         if not (decoder and selection.names):  # until some record has shown its fields

@@ -10,7 +10,7 @@ import struct
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import count, starmap
-from operator import attrgetter
+from operator import itemgetter
 from typing import Annotated, Any
 
 import msgspec
@@ -90,12 +90,12 @@ class _Object:
 
     def extract(self, found: list[Any], rows: Array, others: dict[str, list[Any]]) -> None:
         width = len(self.numbers)
+        members = list(map(msgspec.structs.astuple, found))
         if width:
-            numbers = list(map(msgspec.structs.astuple, found))
-            if self.vectors or self.objects or self.carried:
-                numbers = [values[:width] for values in numbers]
+            has_others = self.vectors or self.objects or self.carried
+            numbers = list(map(itemgetter(slice(width)), members)) if has_others else members
             rows[:, _span(list(self.numbers.values()))] = _matrix(numbers, width)
-        later = (list(map(attrgetter(f"a{place}"), found)) for place in count(width))
+        later = (list(map(itemgetter(place), members)) for place in count(width))
         for columns, lists in zip(self.vectors.values(), later, strict=False):
             holes = [math.nan] * (max(columns) + 1)
             matrix = _matrix([values or holes for values in lists], len(holes))

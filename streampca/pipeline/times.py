@@ -2,6 +2,7 @@
 
 import math
 import re
+from array import array
 from collections.abc import Sequence
 from datetime import UTC, date, datetime
 from typing import Any
@@ -74,7 +75,7 @@ def seconds_of(values: Sequence[Any], pattern: str | None) -> Array:
         kinds = set(map(type, values))
     if kinds <= {int, float} and pattern != EXCEL:
         try:
-            return from_epochs(np.array(values, np.float64))
+            return from_epochs(np.array(array("d", values)))  # quicker than numpy alone
         except OverflowError:
             pass
     if kinds <= {str}:  # the records of one instant repeat its text
