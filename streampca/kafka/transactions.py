@@ -20,6 +20,8 @@ from streampca.kafka.limits import Limits
 
 # Other workers' transactions hide this one's end too, for as long as they are open.
 MARKER_SECONDS = 1.0
+# During a longer commit, a worker may have written a skipped marker, which fences this producer.
+SLOW_COMMIT_SECONDS = 2.0
 
 Ends = dict[str, dict[int, int]]  # by topic and partition
 
@@ -55,7 +57,7 @@ class Transactions:
         self.rejected = Limits.of(cluster, job.topic("rejected"))
         self._producers = 0
         self._producer = self._new_producer()
-        self._last_ends: Ends | None = {}  # None if they could not be learned
+        self._last_ends: Ends | None = {}  # None if the producer is not to be used again
         self._last_partition: int | None = None  # one of those whose offsets were committed
 
     def _new_producer(self) -> Producer:
@@ -72,9 +74,12 @@ class Transactions:
         self._producer.begin()
         for messages in outbox:
             self._producer.send(messages)
+        started = time.monotonic()
         self._producer.commit(self._source, offsets, membership)
         self._last_partition = min(offsets)
         self._last_ends = None
+        if time.monotonic() - started > SLOW_COMMIT_SECONDS:
+            return
         with suppress(RetriableError):  # the round has succeeded, whatever happens here
             self._last_ends = ends_of(self._cluster, {messages.topic for messages in outbox})
 
