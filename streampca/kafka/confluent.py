@@ -328,6 +328,10 @@ class Producer:
                         break
                     except BufferError:
                         self.client.poll(0.05)
+                    except KafkaException as error:
+                        if self.open and error.args[0].code() == KafkaError._STATE:
+                            self.client.begin_transaction()  # raises what spoiled the open one
+                        raise
             self.client.poll(0)
             if self.failures:
                 raise KafkaException(self.failures[0])

@@ -1,16 +1,18 @@
 """Sources, sinks and brokers that are not as a job would have made them."""
 
 import logging
+import os
 import signal
 import subprocess
 import time
+from contextlib import closing
 
 import kafka
 import pytest
 
 from streampca import StreamingPCA
 from streampca.kafka import confluent
-from streampca.kafka.client import DEFAULTS, Messages, RetriableError
+from streampca.kafka.client import DEFAULTS, ClusterError, Messages, RetriableError
 from tests.commands import json_lines, streampca, until
 from tests.conftest import tool
 from tests.kafka.rig import App, Broker, record, settings
@@ -126,6 +128,20 @@ def test_a_sink_too_small_for_any_output_is_named(either):
     said = either.drain("-k", "all", status=1).stderr
     assert "max.message.bytes" in said
     assert "trying again" not in said
+
+
+def test_a_send_after_a_refused_record_gives_the_cause(app):
+    app.broker.create(app.sink, max_message_bytes=4000)
+    message = Messages(app.sink, [os.urandom(5000)], [None], [None], [0], [0])
+    with (
+        closing(confluent.Cluster(app.broker.servers, DEFAULTS)) as cluster,
+        closing(cluster.producer(app.name)) as producer,
+    ):
+        producer.begin()
+        producer.send(message)
+        producer.flush()
+        with pytest.raises(ClusterError, match=r"max\.message\.bytes"):
+            producer.send(message)
 
 
 def test_a_file_into_a_strict_sink(app, tmp_path):
