@@ -1,10 +1,13 @@
 """Every partition of the source in time order, for keys whose records may lie in any of them.
 
-A record is given out once each other partition has reached its time, or has nothing more to read.
-So an idle partition holds nothing up, and a backlog is read as it would have arrived live.
+A record is given out once each other partition has reached its time, or still has nothing more to
+read a moment after the record came. So an idle partition holds nothing up for long, and a backlog
+is read as it would have arrived live.
 """
 
 import math
+from bisect import bisect_left
+from collections import deque
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -12,6 +15,7 @@ import numpy as np
 from streampca.core.rows import Array
 from streampca.kafka.client import ROUND_RECORDS, Cluster
 from streampca.kafka.codec import RecordDecoder
+from streampca.kafka.job import Job
 from streampca.kafka.state import Offsets
 from streampca.pipeline.batch import Records
 from streampca.pipeline.columnar import carried_on
@@ -21,6 +25,8 @@ MOST_WAITING = 20_000
 MOST_WAITING_BYTES = 2**24
 # A partition has reached the middle time of its last few records, whatever one wild stamp says.
 WITNESSES = 5
+# What a writer sends at once reaches its partitions one by one, and may span hours of stream time.
+SKEW_SECONDS = 2.0
 
 
 @dataclass
@@ -52,6 +58,11 @@ class _Queue:
         self.times = self.times[count:]
         return taken
 
+    def time_before(self, offset: int) -> float:
+        """The time up to which `take` gives the records that come before this offset."""
+        count = bisect_left(self.records.offsets, offset)
+        return self.times.item(count - 1) if count else -math.inf
+
     @property
     def is_full(self) -> bool:
         sample = self.records.values[:100]
@@ -62,16 +73,20 @@ class _Queue:
 class Merger:
     """Reads with a consumer of its own, outside the group, from `starts` on."""
 
-    def __init__(
-        self, cluster: Cluster, topic: str, starts: Offsets, decoder: RecordDecoder
-    ) -> None:
-        self.consumer = cluster.consumer(topic, None)
+    def __init__(self, job: Job, cluster: Cluster, starts: Offsets, decoder: RecordDecoder) -> None:
+        self.consumer = cluster.consumer(job.source, None)
         self.consumer.seek(starts)
+        self._job = job
         self._cluster = cluster
-        self._topic = topic
         self._decoder = decoder
         self._queues = {partition: _Queue(start) for partition, start in starts.items()}
         self._paused: set[int] = set()
+        self._old_ends = starts  # the partitions' ends at least `SKEW_SECONDS` ago
+        self._new_ends: deque[tuple[float, Offsets]] = deque()  # later ones, each with its time
+
+    @property
+    def holds_records(self) -> bool:
+        return any(queue.records for queue in self._queues.values())
 
     def poll(self, seconds: float) -> Records:
         """The next records in time order. Each partition's keep their own order."""
@@ -80,17 +95,27 @@ class Merger:
         queues = self._queues
         for partition, position in self.consumer.positions().items():
             queues[partition].position = max(queues[partition].position, position)
-        if not any(queue.records for queue in queues.values()):
+        if not self.holds_records:
             return Records.joined([])
-        ends = self._cluster.offsets(self._topic, queues, "stable")
-        unread = [queue.reached for p, queue in queues.items() if queue.position < ends[p]]
-        until = min(unread, default=math.inf)
+        until = self._complete_until()
         parts, times = zip(*(queue.take(until) for queue in queues.values()), strict=True)
         paused = {p for p, queue in queues.items() if queue.reached > until and queue.is_full}
         if paused != self._paused:
             self.consumer.pause(paused)
             self._paused = paused
         return Records.joined(parts)[np.concatenate(times).argsort(kind="stable").tolist()]
+
+    def _complete_until(self) -> float:
+        """The time up to which no partition is expected to bring another record."""
+        queues = self._queues
+        while self._new_ends and self._job.clock() - self._new_ends[0][0] >= SKEW_SECONDS:
+            self._old_ends = self._new_ends.popleft()[1]
+        ends = self._cluster.offsets(self._job.source, queues, "stable")
+        self._new_ends.append((self._job.clock(), ends))
+        reached = min(queue.reached for queue in queues.values())
+        waited = max(queue.time_before(self._old_ends[p]) for p, queue in queues.items())
+        unread = [queue.reached for p, queue in queues.items() if queue.position < ends[p]]
+        return max(reached, min([waited, *unread]))
 
     def positions(self) -> Offsets:
         """For each partition, the offset before which every record has been given out."""

@@ -200,7 +200,7 @@ class Session:
             self.consumer.seek({partition: at.read for partition, at in self.positions.items()})
         else:
             starts = {partition: at.emitted for partition, at in self.positions.items()}
-            self.merger = Merger(self.cluster, job.source, starts, self.engines.decoder)
+            self.merger = Merger(job, self.cluster, starts, self.engines.decoder)
         self.settle_at = job.clock() + IDLE_SECONDS
 
     def _horizon(self, partition: int) -> int:
@@ -233,7 +233,7 @@ class Session:
             self.news = {}
 
     def _settle(self, engines: Engines, is_busy: bool, flush: bool) -> None:
-        if is_busy:
+        if is_busy or (self.merger and self.merger.holds_records):
             self.settle_at = self.started + IDLE_SECONDS
         elif self.started > self.settle_at or (flush and self.settle_at < math.inf):
             self.settle_at = math.inf

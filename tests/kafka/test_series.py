@@ -61,6 +61,25 @@ def test_rows_are_the_pivot_whatever_happens(per_key, subtests):
             assert_is_the_pivot(group.outputs(), records)
 
 
+@pytest.mark.parametrize("partitions", [3, 4], ids=["all in use", "one idle"])
+@pytest.mark.parametrize("skew", [0.01, 0.5])
+def test_a_burst_may_reach_one_partition_before_the_others(partitions, skew):
+    """A writer sends history to a running worker, and each series has a partition of its own."""
+    records = one_sensor_a_record(600)
+    group = Group(0, partitions, **SERIES)
+    group.join()
+    for number, burst in enumerate(np.array_split(records, 6)):
+        for partition, tag in enumerate("abc"):
+            own = [record for record in burst if record["tag"] == tag]
+            group.send([Input(json.dumps(record), partition=partition) for record in own])
+            group.run(skew, turns=3 if number else 0)
+        group.run(10, turns=0 if number % 2 else 10)
+    group.drain()
+    group.run(5, turns=5, flush=True)
+    assert not group.rejects()
+    assert_is_the_pivot(group.outputs(), records)
+
+
 def test_keyed_rows_alarm_on_a_topic_as_they_do_in_a_file(subtests):
     records = interleaved(*(readings(900, n, host=host) for n, host in enumerate("xy")))
     for record in records[1400:1500:2]:
