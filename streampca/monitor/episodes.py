@@ -137,6 +137,11 @@ class Episodes:
         """The open episode that rows are said to lie in: one that has alarms, or the latest."""
         return max(reversed(self.ongoing), key=lambda e: e.alarms > 0) if self.ongoing else None
 
+    @property
+    def latest(self) -> list[Episode]:
+        """`recent`, and those that have opened in the step under way."""
+        return self.recent + [c.episode for c in self._changes if c.event == "opened"]
+
     def find(self, start: int | None) -> Episode | None:
         return next((episode for episode in self.recent if episode.start == start), None)
 

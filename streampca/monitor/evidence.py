@@ -20,6 +20,7 @@ from streampca.monitor.judging import Judged
 from streampca.monitor.limits import TRUSTED_ROWS
 from streampca.monitor.onset import ONSET_ALARMS, Onset
 from streampca.monitor.policy import Policy
+from streampca.monitor.recurrence import SPIKE_ALARMS, recurs
 from streampca.monitor.remainder import Alarm, Remainder
 
 if TYPE_CHECKING:
@@ -33,8 +34,6 @@ CREDIT = 0.25
 FULL = 1.5
 # An episode that opens within this many times that patience of the last one waits longer.
 FLAPPING = 4
-# These first alarms are learned even in an episode, so that a spike which recurs becomes usual.
-LEARNED_ALARMS = 4
 # Alarms this few rows apart are one run.
 TOGETHER = 3
 # An episode is a shift, and can be accepted, only where this share of its rows alarm.
@@ -74,6 +73,7 @@ class Evidence:
         self._first_times: list[float] = []
         self._onset = Onset()
         self._alarms_when_checked = 0
+        self._recurs = False  # whether the episode is a fault that has come before
 
     @property
     def episode(self) -> Episode | None:
@@ -92,10 +92,8 @@ class Evidence:
     def has_withheld(self) -> bool:
         """Whether the episode is past its first alarms, and they are not scattered."""
         run = self.episode
-        return bool(
-            run
-            and LEARNED_ALARMS < run.alarms >= DENSE * (self._row + self._patience + 1 - run.start)
-        )
+        span = self._row + self._patience + 1 - run.start if run else 0
+        return bool(run and SPIKE_ALARMS < run.alarms >= DENSE * span)
 
     def rows_until_check(self, seen: int) -> int:
         """A shift is accepted only at a multiple of `accept_after` rows into its episode."""
@@ -120,8 +118,9 @@ class Evidence:
                 sparse = run.alarms < DENSE * (seen + index - run.start)
                 if sparse and judged.anomaly[index] < CHANCE:
                     continue
-                within[index] = math.inf if young else seen + index - run.start
-                if young or run.alarms > LEARNED_ALARMS:
+                strict = young or self._recurs
+                within[index] = math.inf if strict else seen + index - run.start
+                if strict or run.alarms > SPIKE_ALARMS:
                     withheld.append(index)
         self._advance(seen + stop)
         for evidence in self.nested:
@@ -182,7 +181,10 @@ class Evidence:
         run.alarms += 1
         if time is not None and len(self._first_times) < 3:
             self._first_times.append(time)
+        readings = run.readings
         self._blame(run, alarm)
+        if run.readings is not readings:
+            self._recurs = recurs(run, self._episodes.latest, alarm.judged.reference)
         if self.is_open:
             self._sum = min(self._sum, FULL)
         if run.alarms == ALARMS_TO_HINT and row - run.start >= 4 * ALARMS_TO_HINT:
@@ -308,6 +310,7 @@ class Evidence:
             "previous": self._previous,
             "first_times": self._first_times,
             "alarms_when_checked": self._alarms_when_checked,
+            "recurs": self._recurs,
             "further_alarms": self._further_alarms,
             "left_out": self._remainder.columns,
             "ratios": self._remainder.ratios,
@@ -324,6 +327,7 @@ class Evidence:
         self._previous = state.previous
         self._first_times = state.first_times
         self._alarms_when_checked = state.alarms_when_checked
+        self._recurs = state.recurs
         self._onset.restore(state)
         self._remainder = Remainder(state.left_out, state.ratios)
         self._further_alarms = state.further_alarms

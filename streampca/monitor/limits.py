@@ -5,7 +5,7 @@ contiguous rows, each scored by a model of the others. In a stream every score i
 There the limit is the third highest of the last nine blocks' quantiles, which an incident in a
 block or two does not move. Alarmed rows count too, since a limit fitted to rows that passed it runs
 away. No one episode can raise the limit: its rows count as they are only in the block in which it
-opened, and only if they are faint. Otherwise they count as lying at the limit.
+opened, and only if they are faint and it does not recur. Otherwise they count as at the limit.
 """
 
 import math

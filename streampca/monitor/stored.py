@@ -161,6 +161,7 @@ class Evidence(Stored):
     suspects: list[tuple[Literal[0, 1, 2], Amount]]
     onset: Annotated[Array | None, Shape(None, "two", "d", holes=True)]
     worst: Count | None = None
+    recurs: bool = False
     further_alarms: Count = 0
     left_out: tuple[Count, ...] = ()
     ratios: tuple[float, float] | None = None
