@@ -115,5 +115,6 @@ def _lines(facts: dict[str, Any]) -> Iterator[str]:
 
 def _reading(reading: dict[str, Any]) -> str:
     value = "is missing" if reading["value"] is None else f"{reading['value']:.4g}"
+    unit = f" {reading['unit']}" if "unit" in reading and reading["value"] is not None else ""
     expected = "" if reading["expected"] is None else f", expected {reading['expected']:.4g}"
-    return f"{reading['name']} {value}{expected}"
+    return f"{reading['name']} {value}{unit}{expected}"

@@ -64,7 +64,7 @@ def describe_lanes(lanes: list["Lane"], only_one: bool, as_json: bool, **more: A
         episodes = _episodes(lane)
         describe_model(lane.model, as_json, **own, episodes=[e.facts() for e in episodes], **more)
         if not as_json:
-            _list_episodes([(lane, event) for event in episodes[-SHOWN_EPISODES:]], "Latest")
+            _list_episodes(episodes[-SHOWN_EPISODES:], "Latest")
         return
     lanes = sorted(lanes, key=lambda n: (not n.stream.tracker.episodes.ongoing, n.key or ""))
     keys = list(map(_key_facts, lanes))
@@ -78,25 +78,26 @@ def describe_lanes(lanes: list["Lane"], only_one: bool, as_json: bool, **more: A
         click.echo(f"{facts['state']:12}{figures}  {printable(facts['key'] or '(no key)')}")
     if len(keys) > SHOWN_KEYS:
         click.echo(f"... and {len(keys) - SHOWN_KEYS:,} more, which --json lists")
-    ongoing = [(lane, e) for lane in lanes for e in _episodes(lane) if e.event == "opened"]
+    ongoing = [e for lane in lanes for e in _episodes(lane) if e.event == "opened"]
     _list_episodes(ongoing[:SHOWN_KEYS], "Open")
 
 
 def _episodes(lane: "Lane") -> list["Event"]:
     from streampca.observe.ledger import latest_event
 
-    return [latest_event(lane.key, episode) for episode in lane.stream.tracker.episodes.recent]
+    episodes = lane.stream.tracker.episodes.recent
+    return [latest_event(lane.key, episode, lane.counters) for episode in episodes]
 
 
-def _list_episodes(episodes: list[tuple["Lane", "Event"]], heading: str) -> None:
+def _list_episodes(episodes: list["Event"], heading: str) -> None:
     """Each with the id that `judge` takes."""
     from streampca.observe import wording
     from streampca.observe.ledger import Told
 
     if episodes:
         click.echo(f"\n{heading} episodes:")
-    for lane, event in episodes:
-        line = wording.episode(Told.of(event), "open", counters=lane.counters)
+    for event in episodes:
+        line = wording.episode(Told.of(event), "open")
         verdict = f", judged {event.episode.verdict}" if event.episode.verdict else ""
         story = f"{line['title']} from {line['began']}, {line['fate']}{verdict}"
         click.echo(printable(f"{event.id}  {story}"))

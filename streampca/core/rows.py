@@ -106,6 +106,12 @@ def rows_with_holes(rows: Rows) -> Array:
     return mask
 
 
+def empty_rows(rows: Array) -> Array:
+    """A mask of those that are all holes."""
+    mask: Array = np.isnan(rows).all(axis=1)
+    return mask
+
+
 def is_ordinary(values: Array) -> bool:
     """Whether there is no hole and nothing too large, in one pass. False means: look closer."""
     if not values.flags.forc:

@@ -23,12 +23,14 @@ class Moves:
         self.counts = np.zeros(width)
         self.jumps = np.zeros(width)  # those in which it has done so absurdly
 
-    def add(self, scorer: Scorer, moved: Array, names: tuple[Hashable, ...]) -> list[int]:
+    def add(
+        self, scorer: Scorer, moved: Array, names: tuple[Hashable, ...], of_owner: str
+    ) -> list[int]:
         """Reports the columns that start to move, and gives the rows that are not believed."""
         before = set(self.names(names))
         self.counts[scorer.constant] += np.count_nonzero(moved, axis=0)
         if started := [name for name in self.names(names) if name not in before]:
-            log.warning(f"{listed(started)} was constant and has started moving")
+            log.warning(f"{listed(started)}{of_owner} was constant and has started moving")
         absurd = scorer.absurd_moves(moved)
         jumps = self.jumps[scorer.constant] + absurd.cumsum(axis=0)
         self.jumps[scorer.constant] = jumps[-1]

@@ -168,6 +168,8 @@ class Episodes:
                 self.ongoing.append(episode)
                 if self.find(episode.start) is not episode:
                     self._list(episode, snapshot)
+            elif event == "accepted":
+                log.info(f"{self._headline(episode)} is accepted as normal")
             snapshot.start = episode.start
             self._events.append((event, snapshot))
             starts[max(row - first, 0) :] = self._current_start
@@ -187,10 +189,17 @@ class Episodes:
         self.total += 1
         if len(self.recent) > KEPT:
             self.recent.remove(next((e for e in self.recent if e not in self.ongoing), episode))
-        place = f" ({episode.place})" if episode.place else ""
-        owner = f" of {self.where}" if self.where else ""
         see = f": see {listed(at_first.features)}" if at_first.features else ""
-        log.info(f"{HEADLINES[episode.kind]} from row {episode.start:,}{place}{owner}{see}")
+        log.info(f"{self._headline(episode)}{see}")
+
+    def _headline(self, episode: Episode) -> str:
+        place = f" ({episode.place})" if episode.place else ""
+        return f"{HEADLINES[episode.kind]} from row {episode.start:,}{place}{self.of_owner}"
+
+    @property
+    def of_owner(self) -> str:
+        """What follows the name of a row or a feature in the log."""
+        return f" of {self.where}" if self.where else ""
 
     def follow(self, names: tuple[Hashable, ...], row: int) -> None:
         """Takes up new columns. An episode of features that have all been retired is over."""

@@ -9,7 +9,7 @@ import numpy as np
 from streampca.core.columns import ColumnChange
 from streampca.core.covariance import Covariance
 from streampca.core.options import Options
-from streampca.core.rows import Array, rows_with_holes
+from streampca.core.rows import Array, empty_rows, rows_with_holes
 from streampca.core.storage import State
 from streampca.core.summary import absorb
 from streampca.monitor.blame import solved
@@ -59,7 +59,7 @@ class SeriesRows(NamedTuple):
         rows = self.rows.copy()
         changes = self.changes.copy()
         rows[:, columns] = 0
-        changes[:, columns] = np.where(np.isnan(changes).all(axis=1, keepdims=True), np.nan, 0)
+        changes[:, columns] = np.where(empty_rows(changes)[:, None], np.nan, 0)
         return self._replace(rows=rows, changes=changes)
 
 

@@ -163,7 +163,9 @@ class Tracker:
         rows = judged.rows
         quantiles = self._block.add(judged.indices, reference.limit_of, weighed.within)
         moved = judged.measured.moved
-        doubted = [] if moved is None else self._moves.add(reference.scorer, moved, self.names)
+        doubted = []
+        if moved is not None:
+            doubted = self._moves.add(reference.scorer, moved, self.names, self.episodes.of_owner)
         weights = None
         if self.policy.learn == "normal":
             weights = self._weights(judged, weighed.withheld, doubted)

@@ -5,15 +5,14 @@ import hashlib
 import math
 import threading
 from collections import Counter
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 
 from prometheus_client.core import GaugeMetricFamily, Metric
 
 from streampca.monitor.episodes import Episode, Reading
 from streampca.observe.ledger import latest_event
-from streampca.observe.wording import RATE_UNIT
 from streampca.pipeline.board import Board, Notice
-from streampca.pipeline.events import Event, owner_of
+from streampca.pipeline.events import Event
 
 # Of each kind, so that devices which have been switched off leave room for one that breaks.
 # Open and ended episodes are also counted apart, so that neither pushes the other out.
@@ -36,7 +35,7 @@ def _figure(value: float | None) -> str:
     return f"{value:.6g}" if value is not None and math.isfinite(value) else ""
 
 
-def _labels(event: Event, counters: Container[object]) -> list[str]:
+def _labels(event: Event) -> list[str]:
     worst, *others = event.episode.readings or [Reading("", None, None)]
     return [
         _label(event.id),
@@ -45,15 +44,12 @@ def _labels(event: Event, counters: Container[object]) -> list[str]:
         _label(str(worst.name)),
         _figure(worst.value),
         _figure(worst.expected),
-        RATE_UNIT if worst.name in counters else "",
+        event.unit(worst.name),
         _label(", ".join(str(reading.name) for reading in others)),
     ]
 
 
-def episode_series(
-    notices: Iterable[Notice], counters: Mapping[str, frozenset[str]]
-) -> Iterator[Metric]:
-    """`counters` has the features that are read as rates, for each key or partition."""
+def episode_series(notices: Iterable[Notice]) -> Iterator[Metric]:
     episodes = GaugeMetricFamily(
         "streampca_episode", "1 for an open episode, and 0 for one just ended.", labels=LABELS
     )
@@ -66,7 +62,7 @@ def episode_series(
         group = notice.opened.episode.kind, is_open
         counts[group] += 1
         if counts[group] <= MOST_LISTED:
-            labels = _labels(notice.opened, counters.get(owner_of(notice.opened.id), ()))
+            labels = _labels(notice.opened)
             episodes.add_metric(labels, is_open)
             # Whoever said that it is normal needs no warning that it now counts as normal.
             if notice.latest.event == "accepted" and notice.latest.episode.verdict != "normal":
@@ -94,7 +90,7 @@ class PolledBoard:
 
     def _events(self) -> dict[str, Event]:
         """The latest event of each episode, by its id."""
-        events = (latest_event(None, copy.copy(episode)) for episode in self._episodes())
+        events = (latest_event(None, copy.copy(each), frozenset()) for each in self._episodes())
         return {event.id: event for event in events}
 
     def notices(self) -> list[Notice]:

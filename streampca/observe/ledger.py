@@ -18,6 +18,7 @@ class Reading(msgspec.Struct, frozen=True):
     name: str
     value: float | None
     expected: float | None
+    unit: str = ""
 
 
 class Told(msgspec.Struct, frozen=True):
@@ -49,11 +50,11 @@ class Told(msgspec.Struct, frozen=True):
         return self.event == "opened"
 
 
-def latest_event(key: str | None, episode: Episode) -> Event:
+def latest_event(key: str | None, episode: Episode, counters: frozenset[str]) -> Event:
     """What was last told of an episode, from the episode itself."""
     ending = "accepted" if episode.accepted else "closed"
     change = "opened" if episode.end is None else ending
-    return Event(episode_id(key or "", episode.start), change, key, episode)
+    return Event(episode_id(key or "", episode.start), change, key, episode, counters)
 
 
 def seconds(stamp: str | None) -> float | None:

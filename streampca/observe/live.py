@@ -57,7 +57,7 @@ def live_view(stats: Stats, history: History, choice: Choice) -> dict[str, Any]:
     charted = list(recent.values())
     if at.is_fleet:
         charted = [recent[choice.key]] if choice.key in recent else []
-    line = partial(_line, recent, {lane.owner: lane.counters for lane in lanes}, at.now)
+    line = partial(_line, recent, at.now)
     lines = [line(entry) for entry in at.episodes[:SHOWN_EPISODES]]
     chosen = next((entry for entry in at.episodes if entry.told.episode == choice.episode), None)
     view = {
@@ -180,13 +180,10 @@ def _episodes_note(entries: Sequence[Entry]) -> str:
     return note
 
 
-def _line(
-    recent: dict[str, Recent], counters: dict[str, frozenset[str]], now: float, entry: Entry
-) -> dict[str, Any]:
+def _line(recent: dict[str, Recent], now: float, entry: Entry) -> dict[str, Any]:
     rows = recent.get(entry.told.owner)
     fate = status.while_open(entry, now - rows.arrived_at if rows else None)
-    rates = counters.get(entry.told.owner, ())
-    return wording.episode(entry.told, fate, entry.opened_at, entry.changed_at, rates)
+    return wording.episode(entry.told, fate, entry.opened_at, entry.changed_at)
 
 
 def _along(table: Array) -> dict[str, Any]:

@@ -145,8 +145,7 @@ class PipelineCollector(Collector):
                 "lag_records", "Offsets still to read in this worker's partitions.", stats.lag
             )
         yield from _of_monitor(stats)
-        counters = {lane.owner: lane.counters for lane in stats.lanes()}
-        yield from episode_series(stats.board.notices(), counters)
+        yield from episode_series(stats.board.notices())
 
 
 class ModelCollector(Collector):
@@ -173,7 +172,7 @@ class MonitorCollector(Collector):
         stats.tally = stream.tracker.tally
         stats.trackers = lambda: [stream.tracker]
         yield from _of_monitor(stats)
-        yield from episode_series(self._board.notices(), {})
+        yield from episode_series(self._board.notices())
 
 
 def register(model: StreamingPCA | Monitor, registry: CollectorRegistry) -> Collector:

@@ -1,7 +1,7 @@
 """How both pages word times, counts and episodes. Their scripts only lay the sentences out."""
 
 import math
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any, TypeAlias
 
@@ -11,7 +11,6 @@ Tile: TypeAlias = tuple[str, str, str]  # a name, a figure and a remark
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 YEARS = (-62_135_596_800, 253_402_300_800)  # 1 to 9999, in seconds
-RATE_UNIT = "a second"
 TITLES = {
     "anomaly": "Alarm",
     "stuck": "Stuck reading",
@@ -60,14 +59,14 @@ def figure(value: float, beside: float | None = None) -> str:
     return f"{value:.{min(max(4, needed, whole), 15)}g}"
 
 
-def reading(blamed: Reading, kind: str, counters: Container[str] = ()) -> str:
+def reading(blamed: Reading, kind: str) -> str:
     value = blamed.value
     expected = blamed.expected
     if value is None:
         return "has no value"
     verb = "stayed at" if kind == "stuck" else "read"
     against = "" if expected is None else f", expected {figure(expected, value)}"
-    unit = f" {RATE_UNIT}" if blamed.name in counters else ""
+    unit = f" {blamed.unit}" if blamed.unit else ""
     return f"{verb} {figure(value, expected)}{unit}{against}"
 
 
@@ -88,13 +87,9 @@ def began(told: Told, opened_at: float | None) -> str:
 
 
 def episode(
-    told: Told,
-    while_open: str,
-    opened_at: float | None = None,
-    changed_at: float | None = None,
-    counters: Container[str] = (),
+    told: Told, while_open: str, opened_at: float | None = None, changed_at: float | None = None
 ) -> dict[str, Any]:
-    """A line of the table of episodes. The readings of `counters` are rates."""
+    """A line of the table of episodes."""
     fate = {
         "opened": while_open,
         "closed": f"ended {ended(told, changed_at)}",
@@ -108,7 +103,5 @@ def episode(
         "title": title(told),
         "began": began(told, opened_at),
         "fate": fate[told.event],
-        "readings": [
-            {"name": r.name, "text": reading(r, told.kind, counters)} for r in told.features
-        ],
+        "readings": [{"name": r.name, "text": reading(r, told.kind)} for r in told.features],
     }

@@ -1,13 +1,16 @@
 """A change to an episode, as people and other programs are told of it."""
 
 import math
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
-from streampca.monitor.episodes import Episode, Verdict
+from streampca.monitor.episodes import Episode, Reading, Verdict
 from streampca.pipeline.times import iso
+
+RATE_UNIT = "a second"
 
 
 def episode_id(owner: str, start: int) -> str:
@@ -46,6 +49,15 @@ class Event(NamedTuple):
     event: str
     key: str | None
     episode: Episode
+    counters: frozenset[str] = frozenset()  # the features whose readings are rates
+
+    def unit(self, feature: Hashable) -> str:
+        return RATE_UNIT if feature in self.counters else ""
+
+    def _reading(self, reading: Reading) -> dict[str, Any]:
+        name, value, expected = reading
+        facts = {"name": str(name), "value": _figure(value), "expected": _figure(expected)}
+        return facts | {"unit": unit} if (unit := self.unit(name)) else facts
 
     def facts(self) -> dict[str, Any]:
         episode = self.episode
@@ -60,10 +72,7 @@ class Event(NamedTuple):
             "start": _stamp(episode.start_time),
             "end": None if episode.end is None else _stamp(episode.last_time),
             "peak": _figure(episode.peak),
-            "features": [
-                {"name": str(name), "value": _figure(value), "expected": _figure(expected)}
-                for name, value, expected in episode.readings
-            ],
+            "features": list(map(self._reading, episode.readings)),
         }
 
     def as_json(self) -> bytes:

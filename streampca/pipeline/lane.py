@@ -17,6 +17,7 @@ from streampca.core.errors import SettingError
 from streampca.core.features import Features
 from streampca.core.model import Model
 from streampca.core.options import MAX_SKETCHED_SHARE
+from streampca.core.rows import empty_rows
 from streampca.core.storage import State
 from streampca.monitor.episodes import Episode, Stamps
 from streampca.monitor.scores import Scores
@@ -106,7 +107,8 @@ class Lane:
         return tuple(starmap(self._event, self.stream.tracker.take_events()))
 
     def _event(self, event: str, episode: Episode) -> Event:
-        return Event(episode_id(self.owner, episode.start), event, self.key, episode)
+        id = episode_id(self.owner, episode.start)
+        return Event(id, event, self.key, episode, self.counters)
 
     def ongoing(self) -> list[Event]:
         return [self._event("opened", episode) for episode in self.stream.tracker.episodes.ongoing]
@@ -161,7 +163,7 @@ class Lane:
             batch = _with_columns(batch, tuple(filter(self._schema.keeps, batch.names)))
         if batch.complete and batch.names:
             return batch
-        return batch.take(np.flatnonzero(~np.isnan(batch.rows).all(axis=1)))
+        return batch.take(np.flatnonzero(~empty_rows(batch.rows)))
 
     def _timed(self, batch: Batch) -> Batch:
         """A record that lacks its time takes that of the one before."""
@@ -254,7 +256,7 @@ class Lane:
         if batch.names != features:
             batch = _with_columns(batch, features)
             if batch.places is not None and not batch.complete:
-                empty = batch.places[np.isnan(batch.rows).all(axis=1)]
+                empty = batch.places[empty_rows(batch.rows)]
                 batch = batch.without(dict.fromkeys(empty.tolist(), NO_FEATURE))
         if not len(batch):
             return Scored(batch)

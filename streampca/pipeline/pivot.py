@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from streampca.core.rows import Array
+from streampca.core.rows import Array, empty_rows
 from streampca.pipeline.intervals import NEVER
 from streampca.pipeline.labels import Labels
 
@@ -76,7 +76,7 @@ class Pivot:
         values = rows.ravel()
         is_read = values == values
         if self._bare in fields and not is_read.all():  # a record with no value is kept as a hole
-            is_read[fields.index(self._bare) :: width] |= np.isnan(rows).all(axis=1)
+            is_read[fields.index(self._bare) :: width] |= empty_rows(rows)
         present = is_read.nonzero()[0]
         records = present if width == 1 else present // width
         pairs = series.codes[records].astype(np.intp, copy=False)

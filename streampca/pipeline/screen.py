@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from streampca.core.rows import NO_HOLES, Array, is_ordinary, refusal, too_large
+from streampca.core.rows import NO_HOLES, Array, empty_rows, is_ordinary, refusal, too_large
 from streampca.pipeline.batch import Batch, Inputs, Problems
 from streampca.pipeline.carried import Carried
 from streampca.pipeline.quality import bad_readings
@@ -68,7 +68,7 @@ def _times(carried: Carried, schema: Schema) -> Array | None:
 
 
 def _empty(rows: Array) -> list[int]:
-    places: list[int] = np.flatnonzero(np.isnan(rows).all(axis=1)).tolist()
+    places: list[int] = np.flatnonzero(empty_rows(rows)).tolist()
     return places
 
 

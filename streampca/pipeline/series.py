@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from streampca.core.rows import Array
+from streampca.core.rows import Array, empty_rows
 from streampca.pipeline.batch import Batch, Inputs, Reject
 from streampca.pipeline.intervals import DAY, Clock, Sample, rounded, runs, wild_seconds
 from streampca.pipeline.pivot import MAX_COLUMNS, Cells, Pivot, PivotState, Rows
@@ -325,9 +325,7 @@ def _usable(batch: Batch, bare: str | None, output: Output) -> Batch:
     named = timed
     if None in batch.series.values:
         named = timed & np.array([v is not None for v in batch.series.values])[batch.series.codes]
-    usable = (
-        named if batch.complete or bare in batch.names else named & ~np.isnan(batch.rows).all(1)
-    )
+    usable = named if batch.complete or bare in batch.names else named & ~empty_rows(batch.rows)
     if usable.all():
         return batch
     output.reject(batch, ~timed, NO_TIME)

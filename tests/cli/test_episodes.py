@@ -98,3 +98,30 @@ def test_an_outage_of_the_whole_fleet_silences_no_key():
     hosts = [readings(2000, seed, host=host) for seed, host in enumerate("xyz")]
     records = interleaved(*(own[:1000] + own[1500:] for own in hosts))
     assert not [e for e in Run(records, key=("host",)).events if e.episode.kind == "silent"]
+
+
+def test_a_counter_s_readings_are_said_to_be_rates():
+    frame = pd.DataFrame(readings(3000))
+    sent = 60 * (100 + np.random.default_rng(1).normal(size=len(frame)))
+    sent[2500:2540] = 60 * 20
+    frame.assign(sent=sent.cumsum()).to_csv("in.csv", index=False)
+    streampca("run", "in.csv", "--episodes", "events.jsonl", "--save", "model")
+    events = json_lines(Path("events.jsonl").read_text())
+    (reading,) = next(event for event in events if event["row"] == 2500)["features"]
+    assert (reading["name"], reading["unit"]) == ("sent", "a second")
+    assert (reading["value"], reading["expected"]) == pytest.approx((20, 100), abs=1)
+    assert "sent read 20 a second, expected" in streampca("inspect", "model").stdout
+    listed = streampca("backtest", "in.csv", "--report", "report.html").stdout
+    assert "sent 20 a second, expected" in listed
+    assert "read 20 a second, expected" in Path("report.html").read_text()
+
+
+def test_a_fleet_s_log_says_which_key_has_changed():
+    hosts = [readings(3000, seed, pump=f"pump-{seed}", errors=0.0) for seed in (12, 13)]
+    hosts[0][1500]["errors"] = 1.0
+    for record in hosts[1][2200:]:
+        record["a"] += 4
+    pd.DataFrame(interleaved(*hosts)).to_csv("in.csv", index=False)
+    said = streampca("run", "in.csv", "--key", "pump").stderr
+    assert "'errors' of pump-12 was constant" in said
+    assert "from row 2,200 (line 4,403) of pump-13 is accepted as normal" in said
