@@ -108,8 +108,7 @@ def rows_with_holes(rows: Rows) -> Array:
 
 def empty_rows(rows: Array) -> Array:
     """A mask of those that are all holes."""
-    mask: Array = np.isnan(rows).all(axis=1)
-    return mask
+    return np.asarray(np.isnan(rows).all(axis=1))
 
 
 def is_ordinary(values: Array) -> bool:

@@ -118,6 +118,25 @@ def test_a_backlog_in_skewed_partitions_is_read_in_time_order(either, tmp_path):
         assert [facts["n_samples"] for facts in keys] == [len(records) // 6] * 2
 
 
+def test_history_that_is_sent_to_a_running_worker_is_not_late(either):
+    records = one_sensor_a_record(1500)
+    first, *bursts = np.array_split(records, 6)
+    worker = either.create(4).worker(*FLAGS)
+    either.send(map(json.dumps, first))
+    either.await_outputs(400)
+    producer = either.broker.producer()
+    for burst in bursts:
+        for partition, tag in enumerate("abc"):
+            for record in (record for record in burst if record["tag"] == tag):
+                producer.produce(either.source, json.dumps(record), partition=partition)
+            producer.flush()
+            time.sleep(0.1)
+    either.await_outputs(len(records) // 3)
+    worker.stop()
+    assert not either.rejects()
+    assert_is_the_pivot(either.outputs(), records)
+
+
 @pytest.mark.always
 def test_rows_and_episodes_come_out_once_through_kills(app):
     records = one_sensor_a_record(1500)
