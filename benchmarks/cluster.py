@@ -24,6 +24,7 @@ HERE = Path(__file__).parent
 QUIX_PYTHON = HERE.parent / ".venv/quix/bin/python"
 PARTITIONS = 4
 EPOCH = 1_790_000_000
+AS_THE_PEERS = "-k", "10"
 JSON_SCHEMA_ID = 2**20  # any other id is the Avro schema of that many fields
 
 
@@ -102,15 +103,14 @@ class Broker:
 
     def worker(self, source: str, sink: str, *flags: object) -> list[str]:
         urls = (f"kafka://{self.servers}/{topic}" for topic in (source, sink))
-        return ["-m", "streampca", "run", *urls, "-k", "10", *map(str, flags)]
+        return ["-m", "streampca", "run", *urls, *map(str, flags)]
 
     def ours(self, client: str, codec: str, source: str, *flags: str) -> Usage:
         if codec not in ("json", "json-vector"):
             raw = codec.startswith("float")
             flags += ("--format", codec) if raw else ("--schema-registry", self.registry)
-        return process(
-            *self.worker(source, self.topic(), "--until-end", "--client", client, *flags)
-        )
+        flags += (*AS_THE_PEERS, "--until-end", "--client", client)
+        return process(*self.worker(source, self.topic(), *flags))
 
     def peer(self, client: str, codec: str, source: str, count: int) -> Usage:
         places = self.servers, source, self.topic()

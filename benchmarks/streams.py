@@ -6,7 +6,7 @@ import time
 from itertools import cycle, islice
 
 import numpy as np
-from cluster import PARTITIONS, Broker, readings, records, running
+from cluster import AS_THE_PEERS, PARTITIONS, Broker, readings, records, running
 from confluent_kafka import Consumer, Producer, TopicPartition
 from harness import Usage, in_turn, main, row, table
 
@@ -67,7 +67,7 @@ def latency() -> None:
             reader = Consumer(broker.config | {"group.id": sink, "fetch.wait.max.ms": 10})
             reader.assign([TopicPartition(sink, partition, 0) for partition in range(PARTITIONS)])
             producer, delays, sent = Producer(broker.config), [], 0
-            with broker.live(source, sink):
+            with broker.live(source, sink, *AS_THE_PEERS):
                 time.sleep(3)
                 start = time.time()
                 while (elapsed := time.time() - start) < 25:
@@ -92,7 +92,7 @@ def memory() -> None:
     )
     with running() as broker:
         source, sizes, stalled = broker.filled(records("json", 16), 10_000_000), [], []
-        with broker.live(source, broker.topic(), "--until-end") as worker:
+        with broker.live(source, broker.topic(), *AS_THE_PEERS, "--until-end") as worker:
             while worker.poll() is None:
                 sizes.append(worker.memory_info().rss / 1e6)
                 time.sleep(1)
