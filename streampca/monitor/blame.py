@@ -79,6 +79,17 @@ def typical(suspects: list[Suspect]) -> Suspect:
     return sorted(suspects, key=lambda suspect: suspect.anomaly)[len(suspects) // 2]
 
 
+def of_typical_view(suspects: list[Suspect]) -> list[Suspect]:
+    view = typical(suspects).view
+    return [suspect for suspect in suspects if suspect.view == view]
+
+
+def evened(suspects: list[Suspect]) -> Array:
+    """Their deviations, none larger than the typical one's, so that no row outvotes the others."""
+    most = typical(suspects).anomaly
+    return np.array([s.deviations * min(most / s.anomaly, 1) ** 0.5 for s in suspects])
+
+
 def culprits(metric: Metric, suspects: list[Suspect], first_input: int) -> dict[int, float]:
     """The columns that explain some rows of one view, each with its error in the typical row.
 
@@ -86,10 +97,7 @@ def culprits(metric: Metric, suspects: list[Suspect], first_input: int) -> dict[
     """
     chosen = typical(suspects)
     row = [suspect is chosen for suspect in suspects].index(True)
-    # No one row outvotes the others.
-    deviations = np.array(
-        [s.deviations * min(chosen.anomaly / s.anomaly, 1) ** 0.5 for s in suspects]
-    )
+    deviations = evened(suspects)
     holes = np.flatnonzero(np.isnan(chosen.values)).tolist()
     with np.errstate(over="ignore", invalid="ignore"):
         pull = metric.pull(deviations)

@@ -12,6 +12,7 @@ import numpy as np
 from streampca.core.features import listed
 from streampca.core.rows import Array, take
 from streampca.core.storage import State
+from streampca.monitor.recurrence import Deviations
 
 if TYPE_CHECKING:
     from streampca.monitor import stored
@@ -129,6 +130,7 @@ class Episodes:
         self.recent: list[Episode] = []  # in the order in which they opened
         self.ongoing: list[Episode] = []
         self.total = 0
+        self.deviations = Deviations()
         self._changes: list[_Change] = []  # of the step under way
         self._events: deque[tuple[str, Episode]] = deque(maxlen=MOST_UNTAKEN_EVENTS)
 
@@ -136,11 +138,6 @@ class Episodes:
     def current(self) -> Episode | None:
         """The open episode that rows are said to lie in: one that has alarms, or the latest."""
         return max(reversed(self.ongoing), key=lambda e: e.alarms > 0) if self.ongoing else None
-
-    @property
-    def latest(self) -> list[Episode]:
-        """`recent`, and those that have opened in the step under way."""
-        return self.recent + [c.episode for c in self._changes if c.event == "opened"]
 
     def find(self, start: int | None) -> Episode | None:
         return next((episode for episode in self.recent if episode.start == start), None)
@@ -214,9 +211,11 @@ class Episodes:
         return events
 
     def state(self) -> State:
-        return {"recent": [episode.state() for episode in self.recent], "total": self.total}
+        recent = [episode.state() for episode in self.recent]
+        return {"recent": recent, "total": self.total} | self.deviations.state()
 
     def restore(self, state: "stored.Episodes") -> None:
         self.recent = [Episode.restore(episode) for episode in state.recent]
         self.ongoing = [episode for episode in self.recent if episode.end is None]
         self.total = state.total
+        self.deviations.restore(state, self.find)

@@ -20,7 +20,7 @@ from streampca.monitor.judging import Judged
 from streampca.monitor.limits import TRUSTED_ROWS
 from streampca.monitor.onset import ONSET_ALARMS, Onset
 from streampca.monitor.policy import Policy
-from streampca.monitor.recurrence import SPIKE_ALARMS, recurs
+from streampca.monitor.recurrence import SPIKE_ALARMS
 from streampca.monitor.remainder import Alarm, Remainder
 
 if TYPE_CHECKING:
@@ -184,7 +184,7 @@ class Evidence:
         readings = run.readings
         self._blame(run, alarm)
         if run.readings is not readings:
-            self._recurs = recurs(run, self._episodes.latest, alarm.judged.reference)
+            self._recurs = self._onset.recurs(run, alarm, self._episodes.deviations)
         if self.is_open:
             self._sum = min(self._sum, FULL)
         if run.alarms == ALARMS_TO_HINT and row - run.start >= 4 * ALARMS_TO_HINT:
@@ -277,6 +277,7 @@ class Evidence:
         self._first_times = []
         self._onset = Onset()
         self._alarms_when_checked = 0
+        self._recurs = False
 
     def end_further(self, row: int, accepted: bool = False) -> None:
         """Closes the episodes inside this one. A fault that is still there will open another."""

@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from streampca.core.storage import State
-from streampca.monitor.blame import Suspect
+from streampca.monitor.blame import Suspect, evened, of_typical_view
 from streampca.monitor.episodes import Episode
+from streampca.monitor.recurrence import Deviations
 from streampca.monitor.remainder import Alarm
+from streampca.monitor.views import PLAIN
 
 if TYPE_CHECKING:
     from streampca.monitor import stored
@@ -36,6 +38,14 @@ class Onset:
 
     def blame(self, episode: Episode, alarm: Alarm) -> None:
         episode.blame(alarm.judged.reference.readings(self._suspects))
+
+    def recurs(self, episode: Episode, alarm: Alarm, known: Deviations) -> bool:
+        """Notes how an episode's rows deviate, and says whether that is a known fault."""
+        reference = alarm.judged.reference
+        deviation = np.nan_to_num(evened(of_typical_view(self._suspects)).mean(axis=0))
+        deviation[reference.scorer.constant] = 0  # a move there has no size
+        known.note(episode, deviation)
+        return known.last_recurs(reference.metric(PLAIN))
 
     def revise(self, episode: Episode, alarm: Alarm) -> None:
         """Takes an alarm of an open episode. Only its first few change the blame."""

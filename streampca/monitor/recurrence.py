@@ -3,16 +3,25 @@
 A monitor learns a little from each episode, because real streams have spikes and rough spells that
 are no fault. For a fault that keeps coming back, that would add up until it was quiet.
 
-Episodes are compared by direction, in the index's own metric, and not by the names that they blame.
-Of two features that follow each other, one too high is the same fault as the other too low.
+Episodes are compared by how their rows deviate, in the index's own metric. The names that they
+blame would not do: a fault may be wider than those, and of two features that follow each other, one
+too high is the same fault as the other too low.
 """
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from streampca.monitor.allowances import departure
-from streampca.monitor.episodes import Episode
-from streampca.monitor.reference import Reference
-from streampca.monitor.views import PLAIN
+from streampca.core.columns import ColumnChange
+from streampca.core.rows import Array
+from streampca.core.storage import State
+from streampca.monitor.allowances import REACH
+from streampca.monitor.blame import Metric
+
+if TYPE_CHECKING:
+    from streampca.monitor import stored
+    from streampca.monitor.episodes import Episode
 
 # An episode of no more alarms is a spike. They are learned, unless the episode recurs.
 SPIKE_ALARMS = 4
@@ -22,25 +31,51 @@ MOST_COMPARED = 64
 LEAST_COSINE = 0.7
 
 
-def recurs(episode: Episode, earlier: list[Episode], reference: Reference) -> bool:
-    past = [other for other in earlier if other.alarms and other.end is not None][-MOST_COMPARED:]
-    faults = [other for other in past if _weight(other)]
-    weights = np.array([_weight(fault) for fault in faults])
-    if weights.sum() < KNOWN_ALARMS:
-        return False
-    width = len(reference.scorer.basis.var)
-    offsets = np.array([departure(each, reference.names, width) for each in [episode, *faults]])
-    with np.errstate(over="ignore", invalid="ignore"):
-        pull = reference.metric(PLAIN).pull(offsets)
-        lengths = np.sqrt(np.vecdot(offsets, pull))
-        alike = offsets[1:] @ pull[0] > LEAST_COSINE * lengths[0] * lengths[1:]
-    return bool(weights[alike].sum() >= KNOWN_ALARMS)
-
-
-def _weight(episode: Episode) -> int:
-    """How many alarms of a fault a past episode stands for."""
+def _weight(episode: "Episode") -> int:
+    """How many alarms of a fault an episode stands for."""
     if episode.verdict:
         return KNOWN_ALARMS if episode.verdict == "fault" else 0
-    if episode.accepted:
+    if episode.accepted or episode.end is None:
         return 0
     return 1 if episode.alarms <= SPIKE_ALARMS else episode.alarms
+
+
+class Deviations:
+    """Holds the latest episodes that had alarms, each with the mean deviation of its first ones."""
+
+    def __init__(self) -> None:
+        self._pairs: list[tuple[Episode, Array]] = []
+
+    def note(self, episode: "Episode", deviation: Array) -> None:
+        others = [pair for pair in self._pairs if pair[0] is not episode]
+        self._pairs = [*others[-MOST_COMPARED:], (episode, deviation)]
+
+    def of(self, episode: "Episode") -> list[Array]:
+        """Its deviation, if that is still held."""
+        return [deviation for other, deviation in self._pairs if other is episode]
+
+    def last_recurs(self, metric: Metric) -> bool:
+        earlier = [episode for episode, _ in self._pairs[:-1]]
+        weights = np.array([_weight(episode) for episode in earlier])
+        if weights.sum() < KNOWN_ALARMS:
+            return False
+        deviations = np.array([deviation for _, deviation in self._pairs])
+        with np.errstate(over="ignore", invalid="ignore"):
+            pull = metric.pull(deviations)
+            lengths = np.sqrt(np.vecdot(deviations, pull))
+            alike = deviations[:-1] @ pull[-1] > LEAST_COSINE * lengths[:-1] * lengths[-1]
+        normal = np.array([episode.verdict == "normal" for episode in earlier])
+        is_allowed = (alike & normal & (lengths[-1] <= REACH * lengths[:-1])).any()
+        return not is_allowed and bool(weights[alike].sum() >= KNOWN_ALARMS)
+
+    def change_columns(self, change: ColumnChange) -> None:
+        self._pairs = [(episode, change.take(deviation)) for episode, deviation in self._pairs]
+
+    def state(self) -> State:
+        values = np.array([deviation for _, deviation in self._pairs]) if self._pairs else None
+        return {"deviating": [episode.start for episode, _ in self._pairs], "deviations": values}
+
+    def restore(self, state: "stored.Episodes", find: Callable[[int], "Episode | None"]) -> None:
+        if state.deviations is not None:
+            pairs = zip(map(find, state.deviating), state.deviations, strict=True)
+            self._pairs = [(episode, deviation) for episode, deviation in pairs if episode]

@@ -8,7 +8,7 @@ import numpy as np
 from streampca.core.rows import Array
 from streampca.core.schedule import Phase
 from streampca.monitor.allowances import allowed
-from streampca.monitor.blame import MOST_NAMED, Metric, Suspect, culprits, typical
+from streampca.monitor.blame import MOST_NAMED, Metric, Suspect, culprits, of_typical_view, typical
 from streampca.monitor.distance import Mahalanobis
 from streampca.monitor.episodes import Reading
 from streampca.monitor.fitted import Fitted
@@ -77,9 +77,9 @@ class Reference:
     def readings(self, suspects: list[Suspect]) -> dict[int, Reading]:
         """By column, the inputs to blame for some alarmed rows, as they read in a typical one."""
         scorer = self.scorer
-        view = typical(suspects).view
-        alike = [suspect for suspect in suspects if suspect.view == view]
+        alike = of_typical_view(suspects)
         row = typical(alike)
+        view = row.view
         first = len(row.values) - len(self.names)
         errors: dict[int, float] = {}
         rest = row.anomaly

@@ -143,6 +143,8 @@ class Episode(Stored):
 class Episodes(Stored):
     recent: list[Episode]
     total: Count
+    deviating: tuple[int, ...] = ()  # the starts of the episodes that `deviations` are of
+    deviations: Annotated[Array | None, Shape(None, "d")] = None
     # Version 1 had these, for a run of alarms that was not yet an episode.
     brief: Episode | Literal[False] | None = None
     onset: Annotated[Array | None, Shape("inputs?")] = None

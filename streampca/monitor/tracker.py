@@ -136,6 +136,7 @@ class Tracker:
     def _change_columns(self, change: ColumnChange) -> None:
         self._moves.change_columns(change)
         self.evidence.forget_onset()
+        self.episodes.deviations.change_columns(change)
         self._block.forget_views()
         self._trail = self._trail._replace(recent=None)
         self.shifts.change_columns(change)

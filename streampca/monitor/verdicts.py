@@ -57,7 +57,9 @@ def _normal(tracker: Tracker, trainer: Trainer, episode: Episode) -> None:
     elif sensors and episode is sensors.drift.episode:
         sensors.drift.end(tracker.seen, accepted=True)
     elif episode.alarms:
-        trainer.allow(departure(episode, tracker.names, trainer.model.learner.width))
+        blamed = departure(episode, tracker.names, trainer.model.learner.width)
+        for offset in [blamed, *tracker.episodes.deviations.of(episode)]:
+            trainer.allow(offset)
         if episode.end is None:
             _accept_now(tracker, trainer, episode)
         elif _is_provisional(tracker, trainer, episode):
