@@ -5,21 +5,17 @@ direction of the departure is kept, and a row is judged by what is left when it 
 along that direction, by up to a little more than the episode's own size.
 """
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from streampca.core.rows import Array
 from streampca.monitor.blame import Metric
-
-if TYPE_CHECKING:
-    from streampca.monitor.episodes import Episode
+from streampca.monitor.episodes import Episode
 
 MOST_ALLOWANCES = 64  # two for each verdict: that of the blamed features, and that of them all
 REACH = 1.5
 
 
-def departure(episode: "Episode", names: tuple[object, ...], width: int) -> Array:
+def departure(episode: Episode, names: tuple[object, ...], width: int) -> Array:
     """(d,): how far each feature that an episode blames was from what was expected."""
     offset = np.zeros(width)
     for name, value, expected in episode.readings:

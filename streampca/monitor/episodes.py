@@ -12,7 +12,6 @@ import numpy as np
 from streampca.core.features import listed
 from streampca.core.rows import Array, take
 from streampca.core.storage import State
-from streampca.monitor.recurrence import Deviations
 
 if TYPE_CHECKING:
     from streampca.monitor import stored
@@ -130,7 +129,6 @@ class Episodes:
         self.recent: list[Episode] = []  # in the order in which they opened
         self.ongoing: list[Episode] = []
         self.total = 0
-        self.deviations = Deviations()
         self._changes: list[_Change] = []  # of the step under way
         self._events: deque[tuple[str, Episode]] = deque(maxlen=MOST_UNTAKEN_EVENTS)
 
@@ -198,6 +196,15 @@ class Episodes:
         """What follows the name of a row or a feature in the log."""
         return f" of {self.where}" if self.where else ""
 
+    def hint_at_keys(self, episode: Episode) -> None:
+        """For an episode of scattered alarms, which may be those of one host among many."""
+        if not self.where:
+            every = (episode.last - episode.start) / (episode.alarms - 1)
+            log.warning(
+                f"about one row in {every:.0f} alarms. If the rows come from several hosts or "
+                "devices, give each a monitor of its own with --key"
+            )
+
     def follow(self, names: tuple[Hashable, ...], row: int) -> None:
         """Takes up new columns. An episode of features that have all been retired is over."""
         for episode in self.ongoing:
@@ -211,11 +218,9 @@ class Episodes:
         return events
 
     def state(self) -> State:
-        recent = [episode.state() for episode in self.recent]
-        return {"recent": recent, "total": self.total} | self.deviations.state()
+        return {"recent": [episode.state() for episode in self.recent], "total": self.total}
 
     def restore(self, state: "stored.Episodes") -> None:
         self.recent = [Episode.restore(episode) for episode in state.recent]
         self.ongoing = [episode for episode in self.recent if episode.end is None]
         self.total = state.total
-        self.deviations.restore(state, self.find)

@@ -8,7 +8,6 @@ An open episode must not hide a second fault. So what remains of its alarms with
 that it blames is weighed in the same way, and can open a further episode inside it.
 """
 
-import logging
 import math
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -20,13 +19,11 @@ from streampca.monitor.judging import Judged
 from streampca.monitor.limits import TRUSTED_ROWS
 from streampca.monitor.onset import ONSET_ALARMS, Onset
 from streampca.monitor.policy import Policy
-from streampca.monitor.recurrence import SPIKE_ALARMS
+from streampca.monitor.recurrence import SPIKE_ALARMS, Deviations
 from streampca.monitor.remainder import Alarm, Remainder
 
 if TYPE_CHECKING:
     from streampca.monitor import stored
-
-log = logging.getLogger("streampca")
 
 OPENS_AT = 1.75
 CREDIT = 0.25
@@ -56,11 +53,14 @@ class Weighed(NamedTuple):
 class Evidence:
     """One stream's latest run of alarms, which is an episode once it `is_open`."""
 
-    def __init__(self, policy: Policy, episodes: Episodes, depth: int = 0) -> None:
+    def __init__(
+        self, policy: Policy, episodes: Episodes, known: Deviations, depth: int = 0
+    ) -> None:
         self.run: Episode | None = None
         self.is_open = False
         self._policy = policy
         self._episodes = episodes
+        self._known = known
         self._depth = depth  # how many episodes this one lies inside
         self._further: Evidence | None = None
         self._further_alarms = 0  # of the further episodes that outweighed this one, and are over
@@ -144,7 +144,7 @@ class Evidence:
         return counts
 
     def _inner(self) -> "Evidence":
-        return Evidence(self._policy, self._episodes, self._depth + 1)
+        return Evidence(self._policy, self._episodes, self._known, self._depth + 1)
 
     def _advance(self, row: int) -> None:
         """Notes that the rows before `row` have all been seen."""
@@ -184,11 +184,11 @@ class Evidence:
         readings = run.readings
         self._blame(run, alarm)
         if run.readings is not readings:
-            self._recurs = self._onset.recurs(run, alarm, self._episodes.deviations)
+            self._recurs = self._onset.recurs(run, alarm, self._known)
         if self.is_open:
             self._sum = min(self._sum, FULL)
-        if run.alarms == ALARMS_TO_HINT and row - run.start >= 4 * ALARMS_TO_HINT:
-            self._hint(run)
+            if run.alarms == ALARMS_TO_HINT and row - run.start >= 4 * ALARMS_TO_HINT:
+                self._episodes.hint_at_keys(run)
         return True
 
     def _gain(self, alarm: Alarm, apart: int) -> float:
@@ -216,14 +216,6 @@ class Evidence:
         if apart <= FLAPPING * self._patience:
             self._patience = max(self._patience, 2 * int(apart))
         self._episodes.open(run, run.last)
-
-    def _hint(self, run: Episode) -> None:
-        if self.is_open and not self._episodes.where:
-            every = (run.last - run.start) / (run.alarms - 1)
-            log.warning(
-                f"about one row in {every:.0f} alarms. If the rows come from several hosts or "
-                "devices, give each a monitor of its own with --key"
-            )
 
     def is_lasting_shift(self, seen: int, now: float | None) -> bool:
         """Whether the episode has just lasted long enough to be the new normal."""

@@ -8,7 +8,6 @@ blame would not do: a fault may be wider than those, and of two features that fo
 too high is the same fault as the other too low.
 """
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -18,10 +17,10 @@ from streampca.core.rows import Array
 from streampca.core.storage import State
 from streampca.monitor.allowances import REACH
 from streampca.monitor.blame import Metric
+from streampca.monitor.episodes import Episode, Episodes
 
 if TYPE_CHECKING:
     from streampca.monitor import stored
-    from streampca.monitor.episodes import Episode
 
 # An episode of no more alarms is a spike. They are learned, unless the episode recurs.
 SPIKE_ALARMS = 4
@@ -31,7 +30,7 @@ MOST_COMPARED = 64
 LEAST_COSINE = 0.7
 
 
-def _weight(episode: "Episode") -> int:
+def _weight(episode: Episode) -> int:
     """How many alarms of a fault an episode stands for."""
     if episode.verdict:
         return KNOWN_ALARMS if episode.verdict == "fault" else 0
@@ -46,11 +45,11 @@ class Deviations:
     def __init__(self) -> None:
         self._pairs: list[tuple[Episode, Array]] = []
 
-    def note(self, episode: "Episode", deviation: Array) -> None:
+    def note(self, episode: Episode, deviation: Array) -> None:
         others = [pair for pair in self._pairs if pair[0] is not episode]
         self._pairs = [*others[-MOST_COMPARED:], (episode, deviation)]
 
-    def of(self, episode: "Episode") -> list[Array]:
+    def of(self, episode: Episode) -> list[Array]:
         """Its deviation, if that is still held."""
         return [deviation for other, deviation in self._pairs if other is episode]
 
@@ -71,11 +70,12 @@ class Deviations:
     def change_columns(self, change: ColumnChange) -> None:
         self._pairs = [(episode, change.take(deviation)) for episode, deviation in self._pairs]
 
-    def state(self) -> State:
-        values = np.array([deviation for _, deviation in self._pairs]) if self._pairs else None
-        return {"deviating": [episode.start for episode, _ in self._pairs], "deviations": values}
+    def state(self) -> State | None:
+        if not self._pairs:
+            return None
+        episodes, means = zip(*self._pairs, strict=True)
+        return {"starts": [episode.start for episode in episodes], "means": np.array(means)}
 
-    def restore(self, state: "stored.Episodes", find: Callable[[int], "Episode | None"]) -> None:
-        if state.deviations is not None:
-            pairs = zip(map(find, state.deviating), state.deviations, strict=True)
-            self._pairs = [(episode, deviation) for episode, deviation in pairs if episode]
+    def restore(self, state: "stored.Deviations", episodes: Episodes) -> None:
+        pairs = zip(map(episodes.find, state.starts), state.means, strict=True)
+        self._pairs = [(episode, deviation) for episode, deviation in pairs if episode]

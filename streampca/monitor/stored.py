@@ -143,11 +143,14 @@ class Episode(Stored):
 class Episodes(Stored):
     recent: list[Episode]
     total: Count
-    deviating: tuple[int, ...] = ()  # the starts of the episodes that `deviations` are of
-    deviations: Annotated[Array | None, Shape(None, "d")] = None
     # Version 1 had these, for a run of alarms that was not yet an episode.
     brief: Episode | Literal[False] | None = None
     onset: Annotated[Array | None, Shape("inputs?")] = None
+
+
+class Deviations(Stored):
+    starts: list[int]  # of their episodes
+    means: Annotated[Array, Shape(None, "d")]
 
 
 class Evidence(Stored):
@@ -226,6 +229,7 @@ class Tracker(Stored, kw_only=True):
     moved: Annotated[Array, Shape("d?")]
     jumps: Annotated[Array, Shape("d?")]
     evidence: Evidence | None = None
+    deviations: Deviations | None = None
     trail: Trail | None = None
     sensors: Sensors | None = None
     probation: Probation | None = None

@@ -18,6 +18,7 @@ from streampca.monitor.evidence import Evidence, Weighed
 from streampca.monitor.judging import MOST_PULL, Judged, Trail, judge, lingering
 from streampca.monitor.limits import Block
 from streampca.monitor.policy import Policy
+from streampca.monitor.recurrence import Deviations
 from streampca.monitor.reference import Reference
 from streampca.monitor.resolution import Resolution
 from streampca.monitor.scores import Scores, Tally
@@ -52,7 +53,8 @@ class Tracker:
         self.episodes = Episodes()
         self.names: tuple[Hashable, ...] = ()
         self.seen = 0
-        self.evidence = Evidence(policy, self.episodes)
+        self.deviations = Deviations()
+        self.evidence = Evidence(policy, self.episodes, self.deviations)
         self._trail = Trail()
         self._block = Block(policy)
         self._moves = Moves(0)
@@ -136,7 +138,7 @@ class Tracker:
     def _change_columns(self, change: ColumnChange) -> None:
         self._moves.change_columns(change)
         self.evidence.forget_onset()
-        self.episodes.deviations.change_columns(change)
+        self.deviations.change_columns(change)
         self._block.forget_views()
         self._trail = self._trail._replace(recent=None)
         self.shifts.change_columns(change)
@@ -300,6 +302,7 @@ class Tracker:
             "moved": self._moves.counts,
             "jumps": self._moves.jumps,
             "evidence": self.evidence.state(),
+            "deviations": self.deviations.state(),
             "trail": self._trail.state(),
             "sensors": self.sensors and self.sensors.state(),
         }
@@ -317,6 +320,8 @@ class Tracker:
             self._block.restore(state.highest)
         elif state.block is not None:
             self._block.resume(state.block)
+        if state.deviations:
+            self.deviations.restore(state.deviations, self.episodes)
         if state.evidence:
             self.evidence.restore(state.evidence)
         else:

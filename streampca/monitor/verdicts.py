@@ -58,7 +58,7 @@ def _normal(tracker: Tracker, trainer: Trainer, episode: Episode) -> None:
         sensors.drift.end(tracker.seen, accepted=True)
     elif episode.alarms:
         blamed = departure(episode, tracker.names, trainer.model.learner.width)
-        for offset in [blamed, *tracker.episodes.deviations.of(episode)]:
+        for offset in [blamed, *tracker.deviations.of(episode)]:
             trainer.allow(offset)
         if episode.end is None:
             _accept_now(tracker, trainer, episode)

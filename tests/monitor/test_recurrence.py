@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from streampca import Monitor
+from streampca import Monitor, StreamingPCA
 from tests.monitor.streams import DAY, during, minutes, named, rows, slow, watch
 
 pytestmark = pytest.mark.parametrize("seed", range(3))
@@ -93,3 +93,10 @@ def test_one_verdict_quiets_a_wide_job_and_hides_no_other_fault(
     result = monitor.score_then_learn(values[cut:], times[cut:])
     paged = (result.episode[jobs[1:] - cut] >= 0).any(axis=1)
     assert paged.tolist() == [False] * 28 + [True]
+
+
+@pytest.mark.parametrize("options", [{"method": "svd", "n_components": 2}, {"half_life": 5000}])
+def test_other_models_know_a_recurring_fault_too(seed, options):
+    values, faults = coming_back(seed, 3, 20, 500, 60)
+    monitor = Monitor(StreamingPCA(standardize=True, **options))
+    assert (monitor.score_then_learn(values).episode[faults] >= 0).any(axis=1).all()
