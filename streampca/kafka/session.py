@@ -75,6 +75,7 @@ class Session:
         self.outbox = Outbox(job, cluster.partitions(job.sink), *limits)
         self.merger: Merger | None = None
         self.settle_at = math.inf
+        self._has_flushed = False  # since it last read what was stored
         self.changes = 0
         self.started = job.clock()
         self.engines: Engines | None = None  # once it has partitions, and a checkpoint to go by
@@ -202,6 +203,7 @@ class Session:
             starts = {partition: at.emitted for partition, at in self.positions.items()}
             self.merger = Merger(job, self.cluster, starts, self.engines.decoder)
         self.settle_at = job.clock() + IDLE_SECONDS
+        self._has_flushed = False
 
     def _horizon(self, partition: int) -> int:
         """During the warm-up, only what the leader has sampled may be emitted."""
@@ -233,11 +235,20 @@ class Session:
             self.news = {}
 
     def _settle(self, engines: Engines, is_busy: bool, flush: bool) -> None:
+        self._has_flushed |= flush
         if is_busy or (self.merger and self.merger.holds_records):
             self.settle_at = self.started + IDLE_SECONDS
         elif self.started > self.settle_at or (flush and self.settle_at < math.inf):
             self.settle_at = math.inf
             pump(engines.settle(), lambda outputs: outputs, [self.outbox])
+
+    @property
+    def owes_rows(self) -> bool:
+        """Whether the stored state may hold open rows, which no offset shows, for it to close."""
+        schema = self.checkpoint.schema if self.checkpoint else None
+        if not (schema and schema.series):
+            return False
+        return self.consumer.membership is None or bool(self.engines and not self._has_flushed)
 
     @property
     def _unstored(self) -> bool:

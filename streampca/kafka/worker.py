@@ -147,7 +147,7 @@ class Worker:
             self._tell_rejects()
             if session.committed:
                 self.failures = 0
-            if there and job.clock() > next_check:
+            if there and not session.owes_rows and job.clock() > next_check:
                 if self._group_is_done(session):
                     self._await_readable(cluster)
                     return

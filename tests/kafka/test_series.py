@@ -137,6 +137,16 @@ def test_history_that_is_sent_to_a_running_worker_is_not_late(either):
     assert_is_the_pivot(either.outputs(), records)
 
 
+def test_until_end_gives_the_rows_that_a_dead_worker_left_open(either):
+    records = one_sensor_a_record(300)
+    either.create(1).send(map(json.dumps, records[:900]))
+    either.drain(*FLAGS)
+    either.send(map(json.dumps, records[900:]))
+    faulty(either, "kill:committed:1", settings=FLAGS).finish(-signal.SIGKILL)
+    either.drain(*FLAGS)
+    assert_is_the_pivot(either.outputs(), records)
+
+
 @pytest.mark.always
 def test_rows_and_episodes_come_out_once_through_kills(app):
     records = one_sensor_a_record(1500)
